@@ -1,0 +1,88 @@
+"""The product's packing and training step, fed with sentences that a test chooses."""
+
+import dataclasses
+
+import numpy as np
+import tensorflow as tf
+
+from xendec_tf.batch import CONTROL_PIECES, EOS
+from xendec_tf.data.corpus import Part
+from xendec_tf.data.sentences import Sentences, SentenceWriter
+from xendec_tf.data.stream import Cursor, Stream
+from xendec_tf.model.settings import Model
+from xendec_tf.model.transformer import initialise
+from xendec_tf.training.settings import Experiment, Training
+from xendec_tf.training.step import Step
+
+VOCAB = 30
+STILL = Model(layers=1, width=16, ffn_width=24, heads=2, dropout=0.0)
+
+
+def random_sentences(random, lengths, vocab=VOCAB):
+    return [[*random.integers(CONTROL_PIECES, vocab, length - 1), EOS] for length in lengths]
+
+
+def store(stem, sentences, vocab=VOCAB):
+    with SentenceWriter(stem, vocab) as writer:
+        writer.add(np.concatenate(sentences), np.array([len(x) for x in sentences]))
+    return Sentences(stem, len(sentences), vocab)
+
+
+def part(folder, name, sources, targets, vocab=VOCAB):
+    return Part(store(folder / f"{name}.source", sources, vocab), store(folder / f"{name}.target", targets, vocab))
+
+
+class GivenPartners(Stream):
+    """Pairs the k-th first parent with the k-th second parent."""
+
+    def _paired(self, epoch, window, random):
+        slots = super()._paired(epoch, window, random)
+        slots["second"] = slots["first"]
+        slots["second_source"], slots["second_target"] = (x.lengths(slots["second"]) for x in self.second.part)
+        return slots
+
+
+def one_epoch(stream):
+    """The plan of a corpus that fits one window, and its number of rows."""
+    rows = 1
+    while stream.plan(Cursor(), rows).end.epoch == 0:
+        rows += 1
+    return stream.plan(Cursor(), rows), rows
+
+
+def unpack(values, slot, side, length):
+    """One sentence's part of a packed [B, L, ...] array."""
+    start = slot[f"{side}_start"]
+    return np.asarray(values)[slot["row"], start : start + length]
+
+
+def make_step(objective, model=STILL, vocab=VOCAB, dtype=tf.float32, seed=0, **sections):
+    experiment = dataclasses.replace(Experiment(model=model, training=Training(objective=objective)), **sections)
+    step = Step(experiment, np.ones(vocab, bool), tf.distribute.get_strategy(), dtype)
+    if seed is not None:
+        initialise(step.weights, seed)
+    return step
+
+
+def gradients(step, batches, counts, updates=0):
+    """The figures and the summed gradients of one update, which is then discarded."""
+    for batch in batches:
+        step.accumulate([batch], updates, counts)
+    figures, _, _ = step.reduce()
+    summed = {name: total.numpy() for name, total in step.adam.gradients.items()}
+    step.discard()
+    return figures, summed
+
+
+def exhibits(step, batch, counts, updates=0):
+    """What the objective's passes read and left, with the figures that it reported under "sums"."""
+    tensors = tf.nest.map_structure(lambda x: x if x is None else tf.constant(x), batch)
+    counts = {name: tf.constant(float(count)) for name, count in counts.items()}
+    learner = step.learner(tensors, tf.constant(float(updates)), counts, tf.constant(1.0), lambda *_: None)
+    return learner.exhibits | {"sums": {name: float(value) for name, value in learner.sums.items()}}
+
+
+def dense_label(step, outcome, shape):
+    """The label that a pass really trained against, [B, J, V]: its softmax less the gradient of its logits."""
+    probabilities = tf.nn.softmax(step.network.logits(outcome.forward.states)).numpy()
+    return (probabilities - np.concatenate(outcome.prediction.residuals)).reshape(*shape, -1)

@@ -1,0 +1,52 @@
+"""What the data pipeline hands to an objective. Fields are NumPy arrays outside the graph and tensors inside."""
+
+from typing import Any, NamedTuple
+
+Array = Any
+
+PAD, BOS, EOS, UNKNOWN, MASK = range(5)
+CONTROL_PIECES = 5
+
+
+class Packed(NamedTuple):
+    """Sentences side by side in rows, each ending in EOS. Every field is int32 [B, L].
+
+    `segments` numbers the sentences of a row from 1, and is 0 at padding. `positions` restarts with each slot, and
+    goes on counting through a slot that the other parent fills further.
+    """
+
+    ids: Array
+    segments: Array
+    positions: Array
+
+
+class Pairs(NamedTuple):
+    source: Packed
+    target: Packed
+
+
+class Batch(NamedTuple):
+    """One micro-batch. Both parents of a crossover lie in the same slots."""
+
+    first: Pairs
+    second: Pairs | None
+    seed: Array  # int64 scalar; keys all noise and dropout
+
+
+class Lengths(NamedTuple):
+    """The lengths, EOS included, of all parents in an update. Those of a missing second parent are 0."""
+
+    first_source: Array
+    first_target: Array
+    second_source: Array
+    second_target: Array
+
+
+class Streams(NamedTuple):
+    """Where an objective's parents come from: `parallel`, `mono`, `source_mono` or `backtranslated`.
+
+    First parents come once an epoch. Each is given a second parent of about its source's length.
+    """
+
+    first: tuple[str, ...] = ("parallel",)
+    second: str | None = None

@@ -1,0 +1,1 @@
+"""From text files to a prepared folder, and from that to packed batches."""

@@ -1,0 +1,84 @@
+"""A prepared folder, read in one direction."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xendec_tf import files
+from xendec_tf.data.sentences import Sentences
+from xendec_tf.data.settings import Data
+from xendec_tf.errors import UserError
+from xendec_tf.text.reader import read_pairs
+from xendec_tf.text.vocabulary import Vocabulary
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+_REMEDIES = {
+    "mono": "no monolingual text in the target language. Prepare a folder with --mono=FILE, or train at 0x, on the "
+    "parallel target side, with --gin_param=Batching.mono_ratio=0",
+    "source_mono": "no monolingual text in the source language. Prepare a folder with --source_mono=FILE, or train "
+    "at 0x, on the parallel text, with --gin_param=Batching.mono_ratio=0",
+    "backtranslated": "no back-translations. Make them with `backtranslate`, and add them with `prepare "
+    "--backtranslated=FILE`",
+}
+
+
+class Part(NamedTuple):
+    """Aligned sentences. Monolingual text is its own source."""
+
+    source: Sentences
+    target: Sentences
+
+
+def is_prepared(folder: Path) -> bool:
+    return (folder / MANIFEST).is_file()
+
+
+class Corpus:
+    def __init__(self, folder: Path, source_lang: str | None = None) -> None:
+        """Opens the folder in the direction that it was prepared in, unless `source_lang` is its target."""
+        if not is_prepared(folder):
+            raise UserError(f"{folder} is not a prepared folder: it has no {MANIFEST}. Make it with `prepare`")
+        self.folder = folder
+        self.manifest: dict[str, Any] = files.read_json(folder / MANIFEST, FORMAT)
+        self.source_lang: str = self.manifest["source_lang"]
+        self.target_lang: str = self.manifest["target_lang"]
+        if source_lang == self.target_lang:
+            self.source_lang, self.target_lang = self.target_lang, self.source_lang
+        self.moses: bool = self.manifest["moses"]
+        self.vocabulary = Vocabulary.load(folder, self.manifest["vocabulary_sha256"])
+
+    @classmethod
+    def for_recipe(cls, data: Data) -> "Corpus":
+        """The folder's languages win. `Data.reverse` holds where the recipe names the same ones, or none."""
+        corpus = cls(data.folder)
+        agrees = (data.source_lang, data.target_lang) in (("", ""), (corpus.source_lang, corpus.target_lang))
+        return cls(data.folder, corpus.target_lang) if data.reverse and agrees else corpus
+
+    def entry(self, stream: str) -> tuple[str, dict[str, Any]]:
+        """The stored name of a stream, and what the manifest says of it."""
+        name = {
+            "parallel": "parallel",
+            "mono": f"mono_{self.target_lang}",
+            "source_mono": f"mono_{self.source_lang}",
+            "backtranslated": f"backtranslated_{self.target_lang}",
+        }[stream]
+        if name not in self.manifest["parts"]:
+            raise UserError(f"{self.folder} has {_REMEDIES[stream]}")
+        return name, self.manifest["parts"][name]
+
+    def part(self, stream: str) -> Part:
+        name, entry = self.entry(stream)
+        sides = {
+            x: Sentences(self.folder / f"{name}.{x}", entry["kept"], self.vocabulary.size) for x in entry["languages"]
+        }
+        only = sides[entry["languages"][0]]
+        return Part(sides.get(self.source_lang, only), sides.get(self.target_lang, only))
+
+    def has(self, name: str) -> bool:
+        return name in self.manifest["sets"]
+
+    def evaluation_set(self, name: str) -> tuple[list[str], list[str]]:
+        """The sources and references of `dev` or `test`."""
+        pairs = list(read_pairs(tuple(self.folder / f"{name}.{x}" for x in (self.source_lang, self.target_lang))))
+        return [source for source, _ in pairs], [target for _, target in pairs]

@@ -1,0 +1,1 @@
+"""The post-LN Transformer and its mixture decoder, in Keras layers."""

@@ -1,0 +1,56 @@
+"""The encoder's and decoder's post-LN layers, on [tokens, D]."""
+
+import tensorflow as tf
+
+from xendec_tf.model.attention import Attention, Memory, size
+from xendec_tf.model.layers import AddAndNorm, Layer, Projection
+from xendec_tf.model.settings import INFERENCE, Mode, Model
+
+
+class FeedForward(Layer):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.inner = Projection(model.width, model.ffn_width)
+        self.outer = Projection(model.ffn_width, model.width)
+        self.norm = AddAndNorm(model.width, model.dropout)
+
+    def call(self, x: tf.Tensor, *, mode: Mode) -> tf.Tensor:
+        return self.norm(x, self.outer(tf.nn.relu(self.inner(x))), mode=mode)
+
+
+class EncoderBlock(Layer):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.self_attention = Attention(model)
+        self.ffn = FeedForward(model)
+
+    def call(self, x: tf.Tensor, bias: tf.Tensor, *, mode: Mode) -> tf.Tensor:
+        x, _ = self.self_attention(x, self.self_attention.remember(x, size(bias)), bias, mode=mode / "self")
+        return self.ffn(x, mode=mode / "ffn")
+
+
+class DecoderBlock(Layer):
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.self_attention = Attention(model)
+        self.cross_attention = Attention(model)
+        self.ffn = FeedForward(model)
+
+    def call(
+        self, x: tf.Tensor, bias: tf.Tensor, source: Memory, source_bias: tf.Tensor, *, mode: Mode
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Returns the new x, and the cross-attention weights [B, H, J, I]."""
+        x, _ = self.self_attention(x, self.self_attention.remember(x, size(bias)), bias, mode=mode / "self")
+        x, weights = self.cross_attention(x, source, source_bias, mode=mode / "cross")
+        return self.ffn(x, mode=mode / "ffn"), weights
+
+    def step(self, x: tf.Tensor, past: Memory, source: Memory, source_bias: tf.Tensor) -> tuple[tf.Tensor, Memory]:
+        """One more position for each of K hypotheses a sentence, x [B K, D]. Returns x and the longer cache.
+
+        To cross-attention the K hypotheses are K positions of one row, so the source is never copied K times.
+        """
+        new = self.self_attention.remember(x, size(x))
+        past = Memory(tf.concat([past.keys, new.keys], 2), tf.concat([past.values, new.values], 2))
+        x, _ = self.self_attention(x, past, tf.zeros([]), mode=INFERENCE)
+        x, _ = self.cross_attention(x, source, source_bias, mode=INFERENCE)
+        return self.ffn(x, mode=INFERENCE), past

@@ -1,0 +1,36 @@
+"""What the trainer asks of an objective."""
+
+import abc
+import dataclasses
+from typing import ClassVar
+
+from xendec_tf.batch import Batch, Lengths, Streams
+from xendec_tf.model.layers import Layer
+from xendec_tf.model.settings import Model
+from xendec_tf.objectives.learner import Learner
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective(abc.ABC):
+    """A frozen dataclass, whose fields are its gin parameters."""
+
+    budget_factor: ClassVar[int] = 1
+
+    def streams(self) -> Streams:
+        return Streams()
+
+    def helper(self, model: Model, vocab_size: int) -> Layer | None:
+        """Layers that train beside the Transformer, and take no part in translating."""
+        return None
+
+    def schedules(self, updates: int) -> dict[str, float]:
+        """Values to log that depend on the count of updates alone."""
+        return {}
+
+    @abc.abstractmethod
+    def token_counts(self, lengths: Lengths) -> dict[str, int]:
+        """For each loss, the number of positions that it counts among these parents."""
+
+    @abc.abstractmethod
+    def run(self, batch: Batch, learner: Learner) -> None:
+        """Calls `learner.learn` once for each loss."""

@@ -1,0 +1,65 @@
+"""Turn a recipe's corpus, or your own files, into a prepared folder."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from xendec_tf import cli
+from xendec_tf.errors import UserError
+
+_FILE_FLAGS = "train", "dev", "test", "mono", "source_mono"
+_DATA_FLAGS = "data_dir", "download_dir", "source_lang", "target_lang", "vocab_size", "max_length", "max_ratio"
+_SWITCHES = "skip_invalid", "moses"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = cli.Parser("prepare", __doc__)
+    parser.add_gin(required=False)
+    add = parser.add_argument
+    add("--source_lang", metavar="CODE")
+    add("--target_lang", metavar="CODE")
+    for name, what in (("train", "training"), ("dev", "validation"), ("test", "test")):
+        text = f"{what} pairs: PREFIX.SOURCE and PREFIX.TARGET (or .gz), or a .tsv"
+        add(f"--{name}", action="extend", nargs="+", default=[], metavar="PREFIX", help=text)
+    for name, what in (("mono", "target"), ("source_mono", "source")):
+        add(f"--{name}", action="extend", nargs="+", default=[], metavar="FILE", help=f"text in the {what} language")
+    add("--vocab_size", type=int, metavar="N", help="word pieces (default: 8000)")
+    add("--max_length", type=int, metavar="N", help="drop sentences of more word pieces (default: 256)")
+    add("--max_ratio", type=float, metavar="X", help="drop pairs more unequal in length (default: 4)")
+    add("--skip_invalid", action="store_true", default=None, help="drop and count training lines that are not UTF-8")
+    add("--moses", action="store_true", default=None, help="tokenise with Moses before word pieces")
+    add("--backtranslated", action="extend", nargs="+", metavar="FILE", help="add backtranslate's output to --data_dir")
+    return cli.run(parser, _prepare, argv)
+
+
+def _prepare(flags: argparse.Namespace) -> None:
+    from xendec_tf.data import preparation
+    from xendec_tf.data.settings import Data, Files
+
+    given = {name: getattr(flags, name) for name in _DATA_FLAGS + _SWITCHES if getattr(flags, name) is not None}
+    own = {name: tuple(getattr(flags, name)) for name in _FILE_FLAGS}
+    if flags.backtranslated:
+        if not flags.data_dir or flags.gin_file or any(own.values()):
+            raise UserError("--backtranslated adds to a prepared folder: give it with --data_dir alone")
+        corpus = preparation.add_backtranslations(Path(flags.data_dir), flags.backtranslated, flags.target_lang)
+    elif flags.gin_file or flags.gin_param:
+        if any(own.values()):
+            raise UserError("give either a recipe (--gin_file, --gin_param) or your own files (--train, --dev, ...)")
+        cli.import_tensorflow()
+        from xendec_tf import config
+
+        overrides = {f"Data.{name}": value for name, value in given.items()}
+        corpus = preparation.prepare(config.load(flags.gin_file, flags.gin_param, overrides).data)
+    else:
+        missing = [
+            f"--{x}" for x in ("data_dir", "source_lang", "target_lang", "train", "dev") if not getattr(flags, x)
+        ]
+        if missing:
+            raise UserError(f"give a recipe with --gin_file, or for your own files also {', '.join(missing)}")
+        corpus = preparation.prepare(Data(source=Files(**own), **given))
+    print(preparation.report(corpus))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,68 @@
+"""What a run folder says about its model. Translating needs nothing else: neither gin nor the data."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from xendec_tf import files
+from xendec_tf.decoding.settings import Decoding
+from xendec_tf.errors import UserError
+from xendec_tf.model.settings import Model
+from xendec_tf.model.transformer import Transformer
+from xendec_tf.storage.checkpoints import Checkpoints
+from xendec_tf.text import vocabulary as vocabularies
+from xendec_tf.text.vocabulary import Vocabulary
+
+FORMAT = 1
+DESCRIPTION, CONFIG, METRICS, EVENTS, LOCK = "run.json", "config.gin", "metrics.jsonl", "tensorboard", ".lock"
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    folder: Path
+    model: Model
+    decoding: Decoding
+    vocabulary: Vocabulary
+    source_lang: str
+    target_lang: str
+    moses: bool
+    data_dir: str
+    identity: dict[str, Any]  # what a resumed run must share with this one
+    settings: dict[str, str]  # every gin parameter, as last trained with
+
+    @classmethod
+    def open(cls, folder: Path) -> "Run":
+        if not (folder / DESCRIPTION).is_file():
+            raise UserError(f"{folder} is not a run folder: it has no {DESCRIPTION}")
+        stored = files.read_json(folder / DESCRIPTION, FORMAT)
+        return cls(
+            folder,
+            Model(**stored["model"]),
+            Decoding(**stored["decoding"]),
+            Vocabulary.load(folder, stored["vocabulary_sha256"]),
+            **{name: stored[name] for name in _PLAIN_FIELDS},
+        )
+
+    def write(self, config: str) -> None:
+        for name, content in ((vocabularies.FILE_NAME, self.vocabulary.model), (CONFIG, config.encode())):
+            with files.replacing(self.folder / name) as file:
+                file.write(content)
+        description = {
+            "format": FORMAT,
+            "model": dataclasses.asdict(self.model),
+            "decoding": dataclasses.asdict(self.decoding),
+            "vocabulary_sha256": self.vocabulary.fingerprint,
+        }
+        files.write_json(self.folder / DESCRIPTION, description | {name: getattr(self, name) for name in _PLAIN_FIELDS})
+
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.folder)
+
+    def network(self, checkpoint: str | int) -> Transformer:
+        network = Transformer(self.model, self.vocabulary.size)
+        self.checkpoints.restore(checkpoint, network.named_weights())
+        return network
+
+
+_PLAIN_FIELDS = "source_lang", "target_lang", "moses", "data_dir", "identity", "settings"

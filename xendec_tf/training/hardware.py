@@ -1,0 +1,41 @@
+"""Choices that follow from the machine."""
+
+import ctypes
+import platform
+from pathlib import Path
+
+import tensorflow as tf
+
+from xendec_tf.training.settings import Hardware
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.list_physical_devices("GPU"))
+
+
+def compute_dtype(hardware: Hardware) -> tf.DType:
+    """bfloat16 where the hardware multiplies in it, float16 on older GPUs with tensor cores, else float32."""
+    if hardware.precision != "auto":
+        return tf.as_dtype(hardware.precision)
+    if gpus := tf.config.list_physical_devices("GPU"):
+        major = min(tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,))[0] for gpu in gpus)
+        return tf.bfloat16 if major >= 8 else tf.float16 if major == 7 else tf.float32
+    flags = Path("/proc/cpuinfo").read_text().split() if platform.system() == "Linux" else []
+    return tf.bfloat16 if {"avx512_bf16", "amx_bf16"} & set(flags) else tf.float32
+
+
+def uses_xla(hardware: Hardware) -> bool:
+    """Whether XLA compiles the whole step. On a CPU its matrix products are slower than oneDNN's."""
+    return has_gpu() if hardware.xla is None else hardware.xla
+
+
+def configure() -> None:
+    """Process-wide settings for training."""
+    if not has_gpu():
+        tf.config.experimental.enable_op_determinism()
+    if platform.libc_ver()[0] == "glibc":
+        # A step frees and takes the same blocks again and again. Handing them back costs a page fault every 4 kB.
+        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
+            ctypes.CDLL(None).mallopt(option, value)

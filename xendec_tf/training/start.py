@@ -1,0 +1,123 @@
+"""Opens a run folder for training: checks it against the experiment, and finds where to go on from."""
+
+import contextlib
+import dataclasses
+import logging
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from xendec_tf import files
+from xendec_tf.data.corpus import Corpus
+from xendec_tf.data.stream import stored_streams
+from xendec_tf.errors import UserError
+from xendec_tf.model.transformer import initialise
+from xendec_tf.storage import arrays, run_folder
+from xendec_tf.storage.checkpoints import OPTIMIZER, WEIGHTS, Checkpoints, Progress
+from xendec_tf.storage.run_folder import Run
+from xendec_tf.training.settings import Experiment
+from xendec_tf.training.step import Step
+
+log = logging.getLogger(__name__)
+
+
+def describe(experiment: Experiment, corpus: Corpus) -> Run:
+    training, batching = experiment.training, experiment.batching
+    parts = dict(corpus.entry(name) for name, _ in stored_streams(training.objective.streams(), batching))
+    identity = _weights_identity(experiment.model.shape(), corpus.vocabulary.fingerprint) | {
+        "languages": f"{corpus.source_lang} to {corpus.target_lang}",
+        "corpus": {name: f"{part['kept']} lines, {part['fingerprint']}" for name, part in parts.items()},
+        "Training.objective": type(training.objective).__name__,
+        "Training.seed": training.seed,
+        # The cursor counts rows, which these decide.
+        "Batching.row_length": batching.row_length,
+        "Batching.mono_ratio": batching.mono_ratio,
+    }
+    return Run(
+        experiment.run_dir,
+        experiment.model,
+        experiment.decoding,
+        corpus.vocabulary,
+        corpus.source_lang,
+        corpus.target_lang,
+        corpus.moses,
+        str(corpus.folder.resolve()),
+        identity,
+        experiment.bindings(),
+    )
+
+
+def checksum(experiment: Experiment, run: Run) -> int:
+    """Of all that workers must agree on. Each may mount the folders elsewhere."""
+    shared = {
+        name: x for name, x in experiment.bindings().items() if not name.startswith("Hardware.") and "_dir" not in name
+    }
+    return zlib.crc32(repr((shared, run.identity)).encode())
+
+
+def _weights_identity(shape: dict[str, int], vocabulary: str) -> dict[str, Any]:
+    return {f"Model.{name}": value for name, value in shape.items()} | {"vocabulary": vocabulary[:16]}
+
+
+def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    return "; ".join(
+        f"{name} was {old[name]}, now {new[name]}" for name in new if old.get(name, new[name]) != new[name]
+    )
+
+
+@contextlib.contextmanager
+def claim(run: Run, config: str) -> Iterator[None]:
+    """Locks the folder, and writes the description unless it contradicts the checkpoints there."""
+    run.folder.mkdir(parents=True, exist_ok=True)
+    with files.locked(
+        run.folder / run_folder.LOCK, f"another trainer is using {run.folder}; stop it, or name another --run_dir"
+    ):
+        if run.checkpoints.steps():
+            earlier = Run.open(run.folder)
+            if refused := _differences(earlier.identity, run.identity):
+                raise UserError(f"cannot resume {run.folder}: {refused}. Name another --run_dir for a new run")
+            if changed := _differences(earlier.settings, run.settings):
+                log.info("Changed since the last start: %s", changed)
+        run.write(config)
+        yield
+
+
+def pretrained(experiment: Experiment, run: Run) -> Run | None:
+    """The run that `Training.init_from` names, if this one has yet to start."""
+    if not experiment.training.init_from or run.checkpoints.steps():
+        return None
+    other = Run.open(Path(experiment.training.init_from))
+    if refused := _differences(_weights_identity(other.model.shape(), other.vocabulary.fingerprint), run.identity):
+        raise UserError(f"cannot start from {other.folder}: {refused}")
+    return other
+
+
+def restore(step: Step, checkpoints: Checkpoints, number: int) -> Progress:
+    progress = checkpoints.progress(number)
+    arrays.restore(checkpoints.path(number) / WEIGHTS, step.weights)
+    arrays.restore(checkpoints.path(number) / OPTIMIZER, step.adam.moments)
+    return progress
+
+
+def begin(step: Step, experiment: Experiment, other: Run | None) -> Progress:
+    """Update 0: fresh weights or another run's, and in both cases fresh moments and schedules."""
+    initialise(step.weights, experiment.training.seed)
+    if other:
+        folder = other.checkpoints.restore(experiment.training.init_checkpoint, step.network.named_weights())
+        log.info("Starting from the weights in %s", folder)
+    return Progress()
+
+
+def with_absolute_paths(experiment: Experiment) -> Experiment:
+    """So that the saved config means the same from any folder."""
+    data, training = experiment.data, experiment.training
+    return dataclasses.replace(
+        experiment,
+        data=dataclasses.replace(data, data_dir=str(data.folder.absolute())),
+        training=dataclasses.replace(
+            training,
+            run_dir=str(experiment.run_dir.absolute()),
+            init_from=training.init_from and str(Path(training.init_from).absolute()),
+        ),
+    )

@@ -1,0 +1,107 @@
+"""One update, with its guards: loss scaling, and the refusal of what is not finite."""
+
+import concurrent.futures
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from xendec_tf.batch import Batch
+from xendec_tf.data.stream import Cursor, Stream
+from xendec_tf.errors import UserError
+from xendec_tf.objectives.base import Objective
+from xendec_tf.storage.checkpoints import Progress
+from xendec_tf.training.budget import Budget
+from xendec_tf.training.settings import Experiment
+from xendec_tf.training.step import Step
+
+log = logging.getLogger(__name__)
+
+SCALE_GROWTH_UPDATES = 2000
+MAX_SCALE = 2.0**24
+
+
+class Work(NamedTuple):
+    """This worker's part of an update."""
+
+    rounds: list[list[Batch]]  # in each, a micro-batch for each local replica
+    counts: dict[str, int]  # the real tokens of each loss, over all workers
+    end: Cursor
+
+
+def feed(
+    stream: Stream, start: Cursor, budget: Budget, objective: Objective, replicas: int, local: Sequence[int]
+) -> Iterator[Work]:
+    """Endless work for the replicas numbered `local`, made one update ahead."""
+
+    def make(cursor: Cursor) -> Work:
+        plan = stream.plan(cursor, budget.rows)
+        rounds = [
+            [stream.batch(plan, turn * replicas + replica, budget.micro_batch_rows) for replica in local]
+            for turn in range(budget.accumulation(replicas))
+        ]
+        return Work(rounds, {name: int(n) for name, n in objective.token_counts(plan.lengths).items()}, plan.end)
+
+    with concurrent.futures.ThreadPoolExecutor(1) as maker:
+        coming = maker.submit(make, start)
+        while True:
+            work = coming.result()
+            coming = maker.submit(make, work.end)
+            yield work
+
+
+class Updater:
+    """All workers see the same all-reduced figures, so they all decide alike."""
+
+    def __init__(self, step: Step, experiment: Experiment, progress: Progress) -> None:
+        self._step, self._experiment, self._progress = step, experiment, progress
+        self._scaled = step.dtype == tf.float16
+        self._faults = 0
+
+    def __call__(self, work: Work, wants_stop: Callable[[], bool] = bool) -> tuple[dict[str, float] | None, bool]:
+        """Returns the update's figures, or None if it was skipped, and whether any worker wants to stop."""
+        step, progress = self._step, self._progress
+        scale = progress.loss_scale if self._scaled else 1.0
+        for batches in work.rounds:
+            step.accumulate(batches, progress.step, work.counts, scale)
+        figures, norm, stop = step.reduce(wants_stop())
+        progress.cursor = work.end
+        if not (math.isfinite(norm) and math.isfinite(figures["loss"])):
+            step.discard()
+            self._skip(figures)
+            return None, stop
+
+        norm, limit = norm / scale, self._experiment.optimizer.clip_norm
+        step.apply(progress.step, (limit / norm if limit and norm > limit else 1.0) / scale)
+        figures = {name: value for name, value in figures.items() if not name.startswith("probe/")}
+        figures["gradient_norm"] = norm
+        figures["learning_rate"] = self._experiment.optimizer.rate(progress.step, self._experiment.model.width)
+        progress.step, progress.final_bleu, self._faults = progress.step + 1, None, 0
+        if self._scaled:
+            figures["loss_scale"] = scale
+            progress.updates_at_scale += 1
+            if progress.updates_at_scale == SCALE_GROWTH_UPDATES:
+                progress.loss_scale, progress.updates_at_scale = min(MAX_SCALE, 2 * scale), 0
+        return figures, stop
+
+    def _skip(self, figures: dict[str, float]) -> None:
+        progress = self._progress
+        progress.skipped_updates += 1
+        if self._scaled and math.isfinite(figures["loss"]) and progress.loss_scale > 1:
+            progress.loss_scale, progress.updates_at_scale = progress.loss_scale / 2, 0
+            return
+        # Figures are in the order of the passes, and a fault in one spoils those that build on it.
+        broken = [name.split("/") for name, value in figures.items() if "/" in name and not math.isfinite(value)]
+        kind, term = broken[0] if broken else ("probe", "total")
+        fault = (
+            f"update {progress.step + 1}: the {'gradient of the ' * (kind == 'probe')}{term} loss is NaN or infinite"
+        )
+        self._faults += 1
+        if self._faults >= self._experiment.training.max_faults:
+            raise UserError(
+                f"{fault}, {self._faults} times in a row (Training.max_faults). The checkpoints are whole; try a lower "
+                "Optimizer.rate_factor or a longer Optimizer.warmup_updates"
+            )
+        log.warning("%s; the batch is skipped, and no weight is touched", fault)
