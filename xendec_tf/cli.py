@@ -41,6 +41,14 @@ class Parser(argparse_flags.ArgumentParser):
         add("--length_penalty", type=float, metavar="X", help="default: the run's")
         add("--max_length", type=int, metavar="N", help="longer sources are cut, in word pieces (default: the run's)")
 
+    def add_evaluation_set(self) -> None:
+        add = self.add_argument
+        add("--source", type=Path, metavar="FILE", help="default: the prepared test set, else the validation set")
+        add("--reference", type=Path, metavar="FILE")
+        add("--set", choices=["dev", "test"], help="which prepared set")
+        add("--data_dir", type=Path, metavar="D", help="the prepared folder, if it has moved since training")
+        add("--lowercase", action="store_true", help="ignore case")
+
     def add_sampling(self) -> None:
         add = self.add_argument
         add("--sample", action="store_true", help="draw each translation at random, in place of beam search")
@@ -54,9 +62,16 @@ def decoding_flags(flags: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in given.items() if value is not None}
 
 
+def sampling_flags(flags: argparse.Namespace) -> dict[str, Any]:
+    """Empty unless the command is to sample."""
+    if not flags.sample and (flags.temperature, flags.top_k) != (1, 0):
+        raise UserError("--temperature and --top_k need --sample")
+    return {name: getattr(flags, name) for name in ("temperature", "top_k", "seed") if flags.sample}
+
+
 def import_tensorflow() -> None:
     """Imports TensorFlow without its start-up notes, some of which no setting turns off."""
-    if "tensorflow" in sys.modules or "TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] < "2":
+    if "tensorflow" in sys.modules or ("TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] < "2"):
         return
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow"}
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")

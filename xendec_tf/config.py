@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import importlib
 import importlib.util  # gin uses it without importing it
+import inspect
 import math
 import pkgutil
 import tokenize
@@ -123,7 +124,7 @@ def configurables() -> dict[str, type]:
             yield from reachable(other)
 
     roots = Experiment, Objective, Source
-    return {cls.__name__: cls for root in roots for cls in reachable(root) if cls not in roots}
+    return {cls.__name__: cls for root in roots for cls in reachable(root) if not inspect.isabstract(cls)}
 
 
 def _parameters(cls: type, nested: bool = False) -> dict[str, Any]:

@@ -34,8 +34,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _translate(flags: argparse.Namespace) -> None:
     if flags.sample + (flags.n_best is not None) + (flags.target is not None) > 1:
         raise UserError("--sample, --n_best and --target exclude each other")
-    if not flags.sample and (flags.temperature, flags.top_k) != (1, 0):
-        raise UserError("--temperature and --top_k need --sample")
     paths = (flags.input, flags.target) if flags.target else (flags.input,)
     total = sum(1 for _ in _rows(paths)) if all(path.is_file() for path in paths) else None  # finds faults early
     at_terminal = flags.input == reader.STDIN and sys.stdin.isatty()
@@ -68,8 +66,7 @@ def _answer(
         found = [
             [pair] for pair in zip(targets, translator.score(sources, targets, first_line=first_line), strict=True)
         ]
-    elif flags.sample:
-        chance = {name: getattr(flags, name) for name in ("temperature", "top_k", "seed")}
+    elif chance := cli.sampling_flags(flags):
         found = [[drawn[:2]] for drawn in translator.sample(sources, first_line=first_line, **chance)]
     else:
         lists = translator.n_best(sources, 1 if flags.n_best is None else flags.n_best, first_line=first_line)

@@ -50,8 +50,7 @@ class Translator:
     @classmethod
     def load(cls, run_dir: str | os.PathLike[str], checkpoint: str | int = "best", **decoding: Any) -> "Translator":
         """Opens a run folder. Keywords override the run's `Decoding` settings, such as `beam_size`."""
-        run = Run.open(Path(run_dir))
-        run = dataclasses.replace(run, decoding=dataclasses.replace(run.decoding, **decoding))
+        run = Run.open(Path(run_dir), **decoding)
         return cls(run, run.network(checkpoint))
 
     def translate(self, sentences: Iterable[str], *, first_line: int = 1) -> list[str]:

@@ -77,7 +77,7 @@ class Data:
 
     @property
     def folder(self) -> Path:
-        return Path(self.data_dir or f"prepared/{self.name}")
+        return Path(self.data_dir or f"prepared/{self.name}{'_moses' * self.moses}")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,6 +15,11 @@ from xendec_tf.text import moses
 _TOKEN = re.compile(r"[^ \t\n\r\f\v]+")
 _HYPHEN = re.compile(r"(\S)-(\S)")
 _SACREBLEU_TOKENIZERS = {"zh": "zh", "ja": "char", "ko": "char"}  # MeCab is not a dependency
+
+
+def normalise_tokenized(line: str) -> str:
+    """`reader.normalise`, except that spaces beyond ASCII stay part of their token, as in multi-bleu.perl."""
+    return " ".join(_TOKEN.findall(re.sub("[\x85\u2028\u2029]", " ", unicodedata.normalize("NFC", line))))
 
 
 class Score(NamedTuple):
@@ -36,13 +42,16 @@ class Scoring:
     pretokenized: bool = False
     split_compounds: bool = False
 
-    def tokenized(self, lines: Sequence[str]) -> list[str]:
+    def tokens(self, lines: Sequence[str]) -> list[list[str]]:
         lines = lines if self.pretokenized else moses.tokenize(lines, self.language)
+        return [_TOKEN.findall(line.lower() if self.lowercase else line) for line in lines]
+
+    def tokenized(self, lines: Sequence[str]) -> list[str]:
+        lines = [" ".join(tokens) for tokens in self.tokens(lines)]
         if self.split_compounds:
             lines = [_HYPHEN.sub(r"\1 ##AT##-##AT## \2", line) for line in lines]
         # multi-bleu.perl splits at ASCII whitespace alone, sacrebleu at any. Escaping hides the rest from it.
-        tokens = (_TOKEN.findall(line.lower() if self.lowercase else line) for line in lines)
-        return [" ".join(token.encode("unicode_escape").decode() for token in line) for line in tokens]
+        return [line.encode("unicode_escape").decode() for line in lines]
 
     def measures(self, systems: Sequence[Sequence[str]], references: Sequence[str]) -> dict[str, Measure]:
         for hypotheses in systems:

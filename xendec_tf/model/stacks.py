@@ -27,7 +27,7 @@ def sinusoids(positions: tf.Tensor, width: int) -> tf.Tensor:
     return tf.concat([tf.sin(angles), tf.cos(angles)], -1)
 
 
-def _enter(embedded: tf.Tensor, positions: tf.Tensor, model: Model, mode: Mode) -> tf.Tensor:
+def enter(embedded: tf.Tensor, positions: tf.Tensor, model: Model, mode: Mode) -> tf.Tensor:
     """Positions and dropout come after any mixing. Returns [tokens, D]."""
     table = sinusoids(tf.range(tf.shape(positions)[1]), model.width)
     x = tf.reshape(embedded + tf.gather(table, positions), [-1, model.width])
@@ -44,7 +44,7 @@ class Encoder(Layer):
 
     def call(self, embedded: tf.Tensor, segments: tf.Tensor, positions: tf.Tensor, *, mode: Mode) -> tf.Tensor:
         """[B, I, D] to [B I, D]."""
-        x, bias = _enter(embedded, positions, self.model, mode), attention_bias(segments, segments)
+        x, bias = enter(embedded, positions, self.model, mode), attention_bias(segments, segments)
         for index, block in enumerate(self.blocks):
             x = block(x, bias, mode=mode / str(index))
         return x
@@ -72,7 +72,7 @@ class MixtureDecoder(Layer):
         mode: Mode,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the states [B J, D], and R [B, J, I]: the cross-attention averaged over layers and heads."""
-        x = _enter(embedded, positions, self.model, mode)
+        x = enter(embedded, positions, self.model, mode)
         bias, source_bias = attention_bias(segments, segments, causal=True), attention_bias(segments, source_segments)
         attention = []
         for index, (block, source) in enumerate(zip(self.blocks, self.remember(encoded, size(bias)), strict=True)):

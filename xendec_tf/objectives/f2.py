@@ -3,13 +3,13 @@
 import dataclasses
 
 from xendec_tf import errors
-from xendec_tf.batch import Batch, Lengths, Streams
+from xendec_tf.batch import Batch, Lengths, Pairs, Streams
 from xendec_tf.crossover import Crossover
 from xendec_tf.mixture import Example
 from xendec_tf.noise import Noise
 from xendec_tf.objectives.base import Objective
 from xendec_tf.objectives.breeding import breed, offspring_tokens
-from xendec_tf.objectives.learner import Learner
+from xendec_tf.objectives.learner import Learner, Outcome
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +37,11 @@ class F2(Objective):
         mono_pass = learner.learn("mono", Example.of(mono), self.mono_weight)
 
         # Second generation (Eq. 4 to 6), and L_F2 (Eq. 7 and 8).
-        offspring = breed(self.crossover, parallel, mono, (parallel_pass, mono_pass), learner)
+        offspring = self.cross(parallel, mono, (parallel_pass, mono_pass), learner)
         learner.learn("mixed", offspring, self.mixed_weight)
+
+    def cross(self, first: Pairs, second: Pairs, passes: tuple[Outcome, Outcome], learner: Learner) -> Example:
+        return breed(self.crossover, first, second, passes, learner)
 
     def streams(self) -> Streams:
         return Streams(second="backtranslated" if self.backtranslation_as_noise else "mono")

@@ -1,7 +1,8 @@
 """Runs an objective's passes over one micro-batch, and back-propagates each before the next starts."""
 
+import contextlib
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -43,8 +44,7 @@ class Learner:
     def learn(self, name: str, example: Example, weight: float = 1.0) -> Outcome:
         """Adds the gradient of weight x cross-entropy / the update's token count for `name`."""
         network, mode = self.network, self.mode(name)
-        # Waiting for the pass before lets it free its activations: three losses in the memory of one.
-        with tf.control_dependencies(self._done), tf.GradientTape() as tape:
+        with self.recording() as tape:
             forward = network(source=example.source, decoder_input=example.decoder_input, mode=mode)
         loss, gradients = self.descend(
             name,
@@ -60,6 +60,12 @@ class Learner:
         outcome = Outcome(forward, loss.prediction, *gradients)
         self.exhibits[name] = (example, outcome)
         return outcome
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[tf.GradientTape]:
+        """A forward pass. It waits until the one before has freed its activations: three losses in the memory of one."""
+        with tf.control_dependencies(self._done), tf.GradientTape() as tape:
+            yield tape
 
     def mode(self, name: str) -> Mode:
         return Mode(self.dtype, self.key / name)

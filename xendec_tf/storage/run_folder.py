@@ -31,14 +31,15 @@ class Run:
     settings: dict[str, str]  # every gin parameter, as last trained with
 
     @classmethod
-    def open(cls, folder: Path) -> "Run":
+    def open(cls, folder: Path, **decoding: Any) -> "Run":
+        """Keywords override the stored `Decoding` settings."""
         if not (folder / DESCRIPTION).is_file():
             raise UserError(f"{folder} is not a run folder: it has no {DESCRIPTION}")
         stored = files.read_json(folder / DESCRIPTION, FORMAT)
         return cls(
             folder,
             Model(**stored["model"]),
-            Decoding(**stored["decoding"]),
+            Decoding(**stored["decoding"] | decoding),
             Vocabulary.load(folder, stored["vocabulary_sha256"]),
             **{name: stored[name] for name in _PLAIN_FIELDS},
         )

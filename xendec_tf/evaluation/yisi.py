@@ -1,0 +1,87 @@
+"""YiSi-1 (Lo, 2019): n-gram precision and recall, weighted by rarity, with embedding similarity for a match."""
+
+import collections
+import math
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from xendec_tf.errors import UserError
+from xendec_tf.text.reader import read_lines
+
+Tokens = Sequence[str]
+Similarity = Callable[[int], np.ndarray]  # of line k: [reference tokens, hypothesis tokens]
+
+_NGRAM, _ALPHA = 3, 0.8
+
+
+def yisi(hypotheses: Sequence[Tokens], references: Sequence[Tokens], similarity: Similarity) -> list[float]:
+    """Each line's score, from 0 to 1."""
+    frequency = collections.Counter(token for reference in references for token in set(reference))
+
+    def weights(tokens: Tokens) -> np.ndarray:
+        counts = (frequency[token] or frequency[token.lower()] for token in tokens)
+        return np.array([math.log2(1 + (len(references) + 1) / (count + 1)) for count in counts])
+
+    scores = []
+    for line, (hypothesis, reference) in enumerate(zip(hypotheses, references, strict=True)):
+        recall = precision = 0.0
+        if hypothesis and reference:
+            matrix = similarity(line)
+            recall, precision = _coverage(matrix, weights(reference)), _coverage(matrix.T, weights(hypothesis))
+        blend = _ALPHA * precision + (1 - _ALPHA) * recall
+        scores.append(float(precision * recall / blend) if blend > 0 else 0.0)
+    return scores
+
+
+def _coverage(similarity: np.ndarray, weights: np.ndarray) -> float:
+    """The weighted share of the rows' n-grams that their best matches among the columns' cover."""
+    n = min(_NGRAM, *similarity.shape)
+    rows, columns = (size - n + 1 for size in similarity.shape)
+    weighted = weights[:, None] * similarity
+    matches = np.sum([weighted[k : k + rows, k : k + columns] for k in range(n)], 0)
+    return matches.max(1).sum() / sum(weights[k : k + rows].sum() for k in range(n))
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def with_word_vectors(hypotheses: Sequence[Tokens], references: Sequence[Tokens], path: Path) -> list[float]:
+    vectors, width = _read_vectors(path, (token for line in [*hypotheses, *references] for token in line))
+
+    def embedded(tokens: Tokens) -> np.ndarray:
+        return unit(np.array([vectors.get(x, vectors.get(x.lower(), np.zeros(width))) for x in tokens]))
+
+    def similarity(line: int) -> np.ndarray:
+        reference, hypothesis = references[line], hypotheses[line]
+        same = np.array([x.lower() for x in reference])[:, None] == np.array([x.lower() for x in hypothesis])
+        return np.where(same, 1.0, np.maximum(0, embedded(reference) @ embedded(hypothesis).T))
+
+    return yisi(hypotheses, references, similarity)
+
+
+def _read_vectors(path: Path, tokens: Iterable[str]) -> tuple[dict[str, np.ndarray], int]:
+    """word2vec's or GloVe's text format. Keeps only the words that are needed."""
+    wanted = {form for token in tokens for form in (token, token.lower())}
+    vectors, width = {}, 0
+    for number, line in enumerate(read_lines(path), 1):
+        if not line or (width and line.partition(" ")[0] not in wanted):
+            continue
+        word, *values = line.split()
+        if number == 1 and len(values) == 1 and word.isdecimal():
+            continue
+        width = width or len(values)
+        if len(values) > width:  # a phrase, which no token equals
+            continue
+        try:
+            vector = np.array(values, np.float64)
+        except ValueError:
+            vector = np.zeros(0)
+        if not 0 < len(vector) == width or not np.isfinite(vector).all():
+            raise UserError(f"{path}, line {number}: not a word and its vector, in word2vec's text format")
+        vectors[word] = vector
+    if not width:
+        raise UserError(f"{path} holds no word vectors")
+    return vectors, width

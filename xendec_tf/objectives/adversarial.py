@@ -1,0 +1,91 @@
+"""Doubly adversarial inputs (Cheng et al., 2019): the crossover of a pair with its adversarial copy."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from xendec_tf import crossover, errors, noise, rows
+from xendec_tf.batch import CONTROL_PIECES, Batch, Lengths, Packed, Pairs
+from xendec_tf.crossover import Both, Crossover
+from xendec_tf.mixture import Example, Label, Mixture, Prediction
+from xendec_tf.model.language_model import LanguageModel
+from xendec_tf.model.settings import Model
+from xendec_tf.model.stacks import embed
+from xendec_tf.objectives.base import Objective
+from xendec_tf.objectives.learner import Learner
+
+
+@dataclasses.dataclass(frozen=True)
+class Adversarial(Objective):
+    crossover: Crossover = Crossover()
+    changed_share: float = 0.25
+    candidates: int = 10
+    language_model_layers: int = 2
+
+    def __post_init__(self) -> None:
+        errors.require_probability(self, "changed_share")
+        errors.require(self, "candidates", 1 <= self.candidates <= 100, "1 to 100")
+        errors.require_positive(self, "language_model_layers")
+
+    def run(self, batch: Batch, learner: Learner) -> None:
+        pair, network, key = batch.first, learner.network, learner.key / "crossover"
+        clean = learner.learn("parallel", Example.of(pair))
+        assert clean.target_gradient is not None
+        source_guess = _learn_language("source_lm", pair.source, network.source_table, learner)
+        target_guess = _learn_language("target_lm", pair.target, network.target_table, learner)
+
+        # A label is the decoder's input one position later.
+        label_gradient = tf.pad(clean.target_gradient[:, 1:], [[0, 0], [0, 1], [0, 0]])
+        rival = Pairs(
+            self.replace(pair.source, [source_guess], network.source_table, clean.source_gradient),
+            self.replace(pair.target, [target_guess, clean.prediction], network.target_table, label_gradient),
+        )
+        learner.exhibits["rival"] = rival
+
+        alignment = self.crossover.align(clean.forward.attention, pair, learner.updates, key / "alignment")
+        given = crossover.source_shares(pair.source, rival.source, noise.pick(pair.source, self.changed_share, key))
+        shares = crossover.target_shares(pair.target, rival.target, Both(alignment, alignment), given)
+        child = crossover.offspring(pair, rival, given, shares)
+        learner.learn("mixed", child._replace(labels=Example.of(pair).labels))
+
+    def likeliest(self, sentences: Packed, guesses: Sequence[Prediction]) -> tf.Tensor:
+        """[B, L, candidates] under the mean of the distributions, without the original and the control pieces."""
+        originals, found = tf.reshape(sentences.ids, [-1, 1]), []
+        for chunks in zip(*(guess.residuals for guess in guesses), strict=True):
+            # Away from the original, a residual is the probability less a constant.
+            scores = tf.add_n([tf.cast(chunk, tf.float32) for chunk in chunks])
+            own, originals = originals[: scores.shape[0]], originals[scores.shape[0] :]
+            pieces = tf.range(scores.shape[1])
+            allowed = (pieces >= CONTROL_PIECES) & tf.not_equal(pieces, own)
+            found.append(tf.math.top_k(tf.where(allowed, scores, -2.0), self.candidates).indices)
+        return tf.reshape(tf.concat(found, 0), [*sentences.ids.shape, self.candidates])
+
+    def replace(
+        self, sentences: Packed, guesses: Sequence[Prediction], table: tf.Variable, gradient: tf.Tensor
+    ) -> Packed:
+        """Every piece before EOS becomes the candidate whose shift in embedding best follows the gradient."""
+        options = self.likeliest(sentences, guesses)
+        shifts = tf.math.l2_normalize(tf.gather(table, options) - tf.gather(table, sentences.ids)[:, :, None], -1)
+        best = tf.argmax(tf.reduce_sum(shifts * gradient[:, :, None], -1), -1)
+        chosen = tf.gather(options, best, batch_dims=2)
+        return sentences._replace(ids=tf.where(rows.is_word(sentences), chosen, sentences.ids))
+
+    def helper(self, model: Model, vocab_size: int) -> LanguageModel:
+        return LanguageModel(dataclasses.replace(model, layers=self.language_model_layers), vocab_size)
+
+    def token_counts(self, lengths: Lengths) -> dict[str, int]:
+        source, target = lengths.first_source.sum(), lengths.first_target.sum()
+        return {"parallel": target, "source_lm": source, "target_lm": target, "mixed": target}
+
+    def schedules(self, updates: int) -> dict[str, float]:
+        return {"sharpness_b": self.crossover.schedules(updates)["sharpness_b"]}
+
+
+def _learn_language(name: str, sentences: Packed, table: tf.Variable, learner: Learner) -> Prediction:
+    model, text = learner.helper, Mixture.of(sentences)
+    assert isinstance(model, LanguageModel)
+    with learner.recording() as tape:
+        states = model(embed(table, text), text.segments, text.positions, mode=learner.mode(name))
+    labels = [Label(sentences.ids, text.shares[0])]
+    return learner.descend(name, tape, states, (table, model.bias.value), labels, weight=1.0)[0].prediction

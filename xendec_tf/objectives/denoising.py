@@ -1,0 +1,45 @@
+"""L_S + L_F1: F2 without its second generation."""
+
+import abc
+import dataclasses
+
+from xendec_tf import errors
+from xendec_tf.batch import Batch, Lengths, Pairs, Streams
+from xendec_tf.mixture import Example
+from xendec_tf.noise import Noise
+from xendec_tf.objectives.base import Objective
+from xendec_tf.objectives.learner import Learner
+
+
+@dataclasses.dataclass(frozen=True)
+class Joint(Objective):
+    """L_S, and a loss for reconstructing monolingual text."""
+
+    mono_weight: float = 1.0
+
+    def __post_init__(self) -> None:
+        errors.require_not_negative(self, "mono_weight")
+
+    @abc.abstractmethod
+    def reconstruction(self, clean: Pairs, learner: Learner) -> Example:
+        """The task made from (u, u)."""
+
+    def run(self, batch: Batch, learner: Learner) -> None:
+        assert batch.second is not None
+        learner.learn("parallel", Example.of(batch.first))
+        learner.learn("mono", self.reconstruction(batch.second, learner), self.mono_weight)
+
+    def streams(self) -> Streams:
+        return Streams(second="mono")
+
+    def token_counts(self, lengths: Lengths) -> dict[str, int]:
+        return {"parallel": lengths.first_target.sum(), "mono": lengths.second_target.sum()}
+
+
+@dataclasses.dataclass(frozen=True)
+class Denoising(Joint):
+    noise: Noise = Noise()
+
+    def reconstruction(self, clean: Pairs, learner: Learner) -> Example:
+        noisy = self.noise.corrupt(clean.source, learner.starts_word, learner.key / "noise")
+        return Example.of(Pairs(noisy, clean.target))

@@ -1,0 +1,65 @@
+"""A SavedModel for stock TF Serving: text in, text out, with no Python and no XLA in the graph."""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import tensorflow as tf
+
+from xendec_tf.decoding import beam, scoring
+from xendec_tf.decoding.text import GraphText
+from xendec_tf.model.transformer import Transformer
+from xendec_tf.serving import warmup
+from xendec_tf.storage.run_folder import Run
+
+
+def write(run: Run, network: Transformer, folder: Path) -> None:
+    decoding, module = run.decoding, tf.Module()
+    # A Session, and so TF Serving, finds only the variables that are tracked as TensorFlow's own.
+    module.weights = list(network.named_weights().values())
+    module.text = text_graph = GraphText(run.vocabulary)
+
+    @tf.function(input_signature=[_strings("text")], autograph=False)
+    def n_best(text: tf.Tensor) -> dict[str, tf.Tensor]:
+        ids, lengths, _ = text_graph.encode(text, decoding.max_length)
+        lines, shape = tf.where(lengths > 1), tf.stack([tf.size(text), decoding.beam_size])
+        blank = {"translations": tf.fill(shape, ""), "scores": tf.zeros(shape)}
+
+        def translated() -> dict[str, tf.Tensor]:
+            found = beam.search(network, tf.gather_nd(ids, lines), tf.gather_nd(lengths, lines), decoding)
+            flat = text_graph.decode(
+                tf.reshape(found.ids, [tf.size(found.lengths), -1]), tf.reshape(found.lengths, [-1])
+            )
+            answers = {"translations": tf.reshape(flat, tf.shape(found.scores)), "scores": found.scores}
+            return {name: tf.tensor_scatter_nd_update(blank[name], lines, answers[name]) for name in blank}
+
+        answers = tf.cond(tf.size(lines) > 0, translated, lambda: blank)
+        return {name: tf.ensure_shape(values, [None, decoding.beam_size]) for name, values in answers.items()}
+
+    @tf.function(input_signature=[_strings("text")], autograph=False)
+    def translate(text: tf.Tensor) -> dict[str, tf.Tensor]:
+        answers = n_best(text)
+        return {"translation": answers["translations"][:, 0], "score": answers["scores"][:, 0]}
+
+    @tf.function(input_signature=[_strings("source"), _strings("target")], autograph=False)
+    def score(source: tf.Tensor, target: tf.Tensor) -> dict[str, tf.Tensor]:
+        def scored() -> tf.Tensor:
+            ids, lengths, _ = text_graph.encode(target, decoding.longest_output)
+            forced = scoring.force(network, *text_graph.encode(source, decoding.max_length)[:2], ids, lengths)
+            return beam.penalised(forced.log_probability, lengths, decoding.length_penalty)
+
+        aligned = tf.debugging.assert_equal(tf.size(source), tf.size(target), "source and target differ in length")
+        with tf.control_dependencies([aligned]):
+            return {"score": tf.ensure_shape(tf.cond(tf.size(source) > 0, scored, lambda: tf.zeros([0])), [None])}
+
+    signatures = {"serving_default": translate, "n_best": n_best, "score": score}
+    # TensorFlow reads [ and * in a path as a pattern while it saves, so it saves elsewhere first.
+    with tempfile.TemporaryDirectory() as plain:
+        tf.saved_model.save(module, plain, signatures)
+        warmup.write(Path(plain), {"serving_default": ["text"], "n_best": ["text"], "score": ["source", "target"]})
+        for path in Path(plain).iterdir():
+            shutil.move(path, folder)
+
+
+def _strings(name: str) -> tf.TensorSpec:
+    return tf.TensorSpec([None], tf.string, name)
