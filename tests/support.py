@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +80,14 @@ def start(name, *arguments, log, **variables):
     with open(log, "wb") as file:
         line = [sys.executable, "-m", f"xendec_tf.{name}", *map(str, arguments)]
         return subprocess.Popen(line, stdout=file, stderr=subprocess.STDOUT, env=environment(**variables))
+
+
+def wait_for(condition, *processes, seconds=300):
+    """The limit only keeps a hang from blocking the suite."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert all(process.poll() is None for process in processes) and time.monotonic() < deadline
+        time.sleep(0.002)
 
 
 def python(*arguments, stdin=b"", cwd=None):

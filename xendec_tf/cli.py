@@ -24,7 +24,8 @@ class Parser(argparse_flags.ArgumentParser):
         super().__init__(prog=f"xendec {name}", description=description, inherited_absl_flags=None, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"error: {message} (see {self.prog} --help)\n")
+        print(f"error: {message} (see {self.prog} --help)", file=sys.stderr)
+        sys.exit(2)
 
     def add_gin(self, required: bool) -> None:
         add = self.add_argument
@@ -71,7 +72,7 @@ def sampling_flags(flags: argparse.Namespace) -> dict[str, Any]:
 
 def import_tensorflow() -> None:
     """Imports TensorFlow without its start-up notes, some of which no setting turns off."""
-    if "tensorflow" in sys.modules or ("TF_CPP_MIN_LOG_LEVEL" in os.environ and os.environ["TF_CPP_MIN_LOG_LEVEL"] < "2"):
+    if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL") in ("0", "1"):
         return
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow"}
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -90,7 +91,11 @@ def import_tensorflow() -> None:
 @contextlib.contextmanager
 def output(path: Path | None) -> Iterator[Callable[[str], None]]:
     """Writes UTF-8 at once to stdout, or to a file that appears when it is whole."""
-    with contextlib.nullcontext(sys.stdout.buffer) if path in (None, Path("-")) else files.replacing(path) as file:  # type: ignore[arg-type]
+    with (
+        contextlib.nullcontext(sys.stdout.buffer)
+        if path is None or path == Path("-")
+        else files.replacing(path) as file
+    ):
 
         def write(text: str) -> None:
             file.write(text.encode(errors="replace"))

@@ -18,7 +18,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gin import config_parser
+import gin.config_parser as config_parser
 
 from xendec_tf.data.settings import Source
 from xendec_tf.errors import UserError, suggestion
@@ -63,7 +63,7 @@ def load(
     for name in gin_files:
         reader.read_file(name, ())
     for binding in bindings:
-        reader.read_text(binding, f"--gin_param={binding}", ())
+        reader.read_text(binding, f"--gin_param={' '.join(binding.split())}", ())
     reader.bound |= {name: _Bound(x, "command line") for name, x in (overrides or {}).items() if x is not None}
     reader.bound.setdefault("Training.run_dir", _Bound("runs/" + "-".join(Path(x).stem for x in gin_files), "default"))
     return _Builder(reader).build(Experiment)
@@ -81,9 +81,8 @@ class _Reader:
         path = next((path.resolve() for path in candidates if path.is_file()), None)
         if path is None:
             known = [str(x.relative_to(_HOME)) for x in _HOME.glob("gin/**/*.gin")]
-            raise UserError(
-                f"{place}no gin file {name}{suggestion(name, known + [*map(str, Path(name).parent.glob('*.gin'))])}"
-            )
+            known += map(str, Path(name).parent.glob("*.gin"))
+            raise UserError(f"{place}no gin file {name}{suggestion(name, known)}")
         if path in includers:
             raise UserError(f"{place}{name} includes itself")
         self.read_text("".join(line or "" for line in raw_lines(path)), name, (*includers, path))
@@ -95,7 +94,8 @@ class _Reader:
         try:
             statements = list(config_parser.ConfigParser(text, self.delegate))
         except SyntaxError as error:
-            raise UserError(f"{place(error.lineno)}: {error.msg} Text values need quotes, as in 'en'") from None
+            cause = "text needs quotes, as in 'en'" if "ast.Name" in error.msg else error.msg.splitlines()[0]
+            raise UserError(f"{place(error.lineno)}: {cause}") from None
         except (tokenize.TokenError, TypeError, ValueError) as error:
             raise UserError(f"{origin}: cannot be parsed ({error.args[0]})") from None
         for statement in statements:
@@ -120,7 +120,8 @@ def configurables() -> dict[str, type]:
 
     def reachable(cls: type) -> Iterator[type]:
         yield cls
-        for other in [*cls.__subclasses__(), *_parameters(cls, nested=True).values()]:
+        others: list[type] = [*cls.__subclasses__(), *_parameters(cls, nested=True).values()]
+        for other in others:
             yield from reachable(other)
 
     roots = Experiment, Objective, Source

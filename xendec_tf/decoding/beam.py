@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -114,7 +114,7 @@ def search(
     return tf.while_loop(lambda _, opened, *__: tf.size(opened.sentences) > 0, advance, state, shapes)[-1]
 
 
-def _gather(structure: tuple | list, indices: tf.Tensor) -> tuple | list:
+def _gather(structure: Any, indices: tf.Tensor) -> Any:
     return tf.nest.map_structure(lambda x: tf.gather(x, indices), structure)
 
 

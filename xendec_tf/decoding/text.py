@@ -9,7 +9,8 @@ from xendec_tf.batch import EOS
 from xendec_tf.text.reader import MAX_LINE_BYTES
 from xendec_tf.text.vocabulary import LONGEST_PIECE, Vocabulary
 
-_WHITESPACE = r"[\t-\r\x1c-\x20\x{85}\p{Z}]+"  # the characters that str.split() splits at
+# The characters that str.split() splits at, and NUL, which a model can spell in bytes but no text file may hold.
+_WHITESPACE = r"[\x00\t-\r\x1c-\x20\x{85}\p{Z}]+"
 
 
 class Encoded(NamedTuple):

@@ -4,8 +4,9 @@ import json
 import re
 import string
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import sentencepiece
@@ -38,6 +39,7 @@ def bert_words(text: str, lower: bool) -> list[str]:
 class Bleurt:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._encode: Callable[[str], Any]
         try:
             config = json.loads((folder / "bleurt_config.json").read_bytes())
             self._length = int(config["max_seq_length"])

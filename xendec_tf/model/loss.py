@@ -63,7 +63,8 @@ def cross_entropy(
     table, bias = tf.cast(table, dtype), tf.cast(bias, dtype)
     chunk_count = -(-tokens * table.shape[0] // CHUNK_LOGITS)
     chunk_size = -(-tokens // chunk_count)
-    totals, corrects, residuals, of_states, of_table, of_bias = [], [], [], [], [], []
+    totals, corrects, residuals, of_states, of_bias = [], [], [], [], []
+    of_table: list[tf.Tensor] = []
     for index, start in enumerate(range(0, tokens, chunk_size)):
         span = slice(start, start + chunk_size)
         with tf.control_dependencies(of_table[-1:]):  # one chunk's logits at a time

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import tensorflow as tf
 
@@ -14,7 +14,7 @@ from xendec_tf.model.settings import Mode
 from xendec_tf.model.transformer import Forward, Transformer
 from xendec_tf.randomness import Key
 
-Gradient = tf.Tensor | tf.IndexedSlices
+Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
 
 
 class Outcome(NamedTuple):
@@ -63,7 +63,7 @@ class Learner:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[tf.GradientTape]:
-        """A forward pass. It waits until the one before has freed its activations: three losses in the memory of one."""
+        """A forward pass. It waits for the one before to free its activations: three losses in the memory of one."""
         with tf.control_dependencies(self._done), tf.GradientTape() as tape:
             yield tape
 

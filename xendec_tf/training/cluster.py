@@ -17,7 +17,6 @@ from xendec_tf.training.watchdog import Watchdog
 
 log = logging.getLogger(__name__)
 
-_Resolver = tf.distribute.cluster_resolver.ClusterResolver
 _CONNECTION_ERRORS = (
     tf.errors.UnavailableError,
     tf.errors.AbortedError,
@@ -54,7 +53,7 @@ def _all_reduce(value: tf.Tensor) -> tf.Tensor:
     return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, value, ring)
 
 
-def find_workers() -> _Resolver | None:
+def find_workers() -> tf.distribute.cluster_resolver.ClusterResolver | None:
     """The cluster in TF_CONFIG, or that of a Slurm step with several tasks."""
     resolvers = tf.distribute.cluster_resolver
     if os.environ.get("TF_CONFIG"):
@@ -98,7 +97,7 @@ def _local_strategy(hardware: Hardware) -> tf.distribute.Strategy:
 def join(hardware: Hardware) -> Iterator[Cluster]:
     """Must come before any other use of TensorFlow in the process."""
     resolver = find_workers()
-    jobs = resolver.cluster_spec().as_dict() if resolver else {}
+    jobs: dict[str, list[str]] = resolver.cluster_spec().as_dict() if resolver else {}
     tasks = [(job, index) for job in sorted(jobs) for index in range(len(jobs[job]))]  # "chief" sorts first
     if resolver is None or len(tasks) == 1:
         yield Cluster(_local_strategy(hardware))

@@ -30,6 +30,7 @@ def outline(experiment: Experiment) -> str:
     budget, dtype = Budget.of(experiment.batching, training.objective), hardware.compute_dtype(experiment.hardware)
     losses = list(training.objective.token_counts(Lengths(*np.ones((4, 1), np.int64))))
     parameters = parameter_count(model, vocab_size)
+    memory = memory_estimate(experiment, vocab_size, dtype.size, len(losses))
     rows = {
         "objective": type(training.objective).__name__,
         "data": f"{languages[0] or '?'} to {languages[1] or '?'}, in {data.folder} ({state})",
@@ -49,7 +50,6 @@ def outline(experiment: Experiment) -> str:
         "micro-batches": f"{budget.micro_batches} an update, each {budget.micro_batch_rows} rows x {budget.row_length}",
         "accumulation steps": ", ".join(f"{budget.accumulation(n)} on {n}" for n in (1, 8, 64, 128)) + " replicas",
         "all-reduce": f"{4 * parameters / 1e6:,.0f} MB, once an update",
-        "memory (estimate)": f"{memory_estimate(experiment, vocab_size, dtype.size, len(losses)) / 1e9:.1f} GB a replica "
-        f"in {dtype.name}, beside TensorFlow's own",
+        "memory (estimate)": f"{memory / 1e9:.1f} GB a replica in {dtype.name}, beside TensorFlow's own",
     }
     return "".join(f"{name:<24}{value}\n" for name, value in rows.items()) + f"\n{experiment.config()}"

@@ -83,7 +83,7 @@ class Step:
         self._accumulate(spread, _scalar(updates), {name: _scalar(n) for name, n in counts.items()}, _scalar(scale))
 
     def reduce(self, stop: bool = False) -> tuple[dict[str, float], float, bool]:
-        """The update's one all-reduce. Returns the objective's figures, the gradient's norm, and if anyone said stop."""
+        """The update's one all-reduce. Returns the objective's figures, the gradient's norm, and anyone's `stop`."""
         norm, stops, *sums = self.strategy.experimental_local_results(self._reduce(_scalar(stop)))[0].numpy().tolist()
         return dict(zip(self._sum_names, sums, strict=False)), norm, stops > 0
 

@@ -3,7 +3,7 @@
 import concurrent.futures
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -33,7 +33,7 @@ class Work(NamedTuple):
 
 def feed(
     stream: Stream, start: Cursor, budget: Budget, objective: Objective, replicas: int, local: Sequence[int]
-) -> Iterator[Work]:
+) -> Generator[Work, None, None]:
     """Endless work for the replicas numbered `local`, made one update ahead."""
 
     def make(cursor: Cursor) -> Work:

@@ -1,0 +1,148 @@
+"""The exports against `Translator`."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import unicodedata
+from pathlib import Path
+
+import pytest
+from tensorflow.core.protobuf import saved_model_pb2
+
+from tests.support import ROOT, TINY, lines, refusal, succeed
+from xendec_tf import Translator
+from xendec_tf.serving import warmup
+
+# TF Serving links TensorFlow's core kernels and TensorFlow Text's. These are the ones from the latter that we rely on.
+TEXT_OPS = {"SentencepieceOp", "SentencepieceTokenizeOp", "SentencepieceDetokenizeOp", "NormalizeUTF8"}
+
+
+@pytest.fixture(scope="module")
+def exported(trained, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export") / "model"
+    assert succeed("export", f"--run_dir={trained}", f"--output_dir={folder}").out == f"{folder / '1'}\n"
+    return folder / "1"
+
+
+@pytest.fixture(scope="module")
+def sentences(demo_text):
+    return [*lines(demo_text / "source_mono.en")[:199], unicodedata.normalize("NFD", " The\u2028café\t sees  the cat.")]
+
+
+def isolated(python, script, *arguments):
+    """Runs a script where the project cannot be imported."""
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+    done = subprocess.run([python, "-I", script, *arguments], capture_output=True, env=variables, cwd=ROOT / "docs")
+    assert done.returncode == 0, done.stderr.decode()[-3000:]
+    return json.loads(done.stdout)
+
+
+def check_in_session(python, exported, sentences, translator, folder):
+    (folder / "sentences.json").write_text(json.dumps(sentences))
+    served = isolated(python, ROOT / "tests/serve_in_session.py", exported, folder / "sentences.json")
+    best = [found[0] for found in translator.n_best(sentences, 1)]
+    assert served["batched"]["translation"] == served["singly"] == [hypothesis.text for hypothesis in best]
+    assert served["batched"]["score"] == pytest.approx([hypothesis.score for hypothesis in best], abs=1e-4)
+    assert [bool(text) for text in served["odd"]["translation"]] == [False, False, True, True, True, True]
+    assert served["odd"]["translation"][-1] == best[0].text and served["empty"] == [[], [""]]
+    assert served["n_best"]["translations"] == [
+        [x.text for x in found] for found in translator.n_best(sentences[:5], 4)
+    ]
+    assert served["score"] == pytest.approx(translator.score(sentences, served["singly"]), abs=1e-4)
+    assert len(served["odd_score"]) == 6 and all(map(math.isfinite, served["odd_score"]))
+    return served["version"]
+
+
+def operations(exported):
+    model = saved_model_pb2.SavedModel.FromString((exported / "saved_model.pb").read_bytes())
+    graph = model.meta_graphs[0].graph_def
+    return model.meta_graphs[0], [
+        *graph.node,
+        *(node for function in graph.library.function for node in function.node_def),
+    ]
+
+
+def test_a_session_without_the_project_equals_translate(exported, sentences, translator, tmp_path):
+    check_in_session(sys.executable, exported, sentences, translator, tmp_path)
+
+
+def test_no_python_no_xla_and_a_batch_dimension_everywhere(exported):
+    meta, nodes = operations(exported)
+    assert {node.op for node in nodes} >= TEXT_OPS
+    assert not [node.op for node in nodes if "PyFunc" in node.op or "Xla" in node.op or node.op.startswith("_")]
+    for holder in [*nodes, *meta.graph_def.library.function]:
+        assert not any(holder.attr[name].b for name in holder.attr if "Xla" in name)
+    for name in ("serving_default", "n_best", "score"):
+        signature = meta.signature_def[name]
+        assert all(x.tensor_shape.dim[0].size == -1 for x in [*signature.inputs.values(), *signature.outputs.values()])
+
+
+def test_versions_count_up_and_appear_only_when_whole(trained_copy, tmp_path, monkeypatch):
+    folder = tmp_path / "modèle [1]*%d"
+    (folder / "7").mkdir(parents=True)
+    succeed("average", f"--run_dir={trained_copy}")
+    flags = f"--run_dir={trained_copy}", f"--output_dir={folder}", "--checkpoint=average"
+    succeed("export", *flags)
+
+    def fail(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(warmup, "write", fail)
+    assert "No space left" in refusal("export", *flags)
+    assert sorted(path.name for path in folder.iterdir()) == [".lock", "7", "8"]
+    assert (folder / "8/assets.extra/tf_serving_warmup_requests").is_file()
+
+
+@pytest.mark.slow
+def test_a_moses_run_takes_raw_text_but_says_that_its_export_does_not(tmp_path):
+    folders = [f"--{name}={tmp_path / name}" for name in ("data_dir", "download_dir", "run_dir")]
+    succeed("train", *TINY, "--gin_file=gin/variants/moses.gin", *folders, "--steps=2")
+    translator = Translator.load(tmp_path / "run_dir")
+    assert translator.score(["The cat, too."], ["La."]) == translator.score(["The cat , too ."], ["La ."])
+    assert "takes and gives tokenised text" in succeed("export", folders[2], f"--output_dir={tmp_path / 'out'}").err
+    assert "Moses" in json.loads((tmp_path / "out/1/xendec.json").read_text())["text"]
+
+
+@pytest.fixture(scope="module")
+def serving_python(tmp_path_factory):
+    """TensorFlow and TensorFlow Text 2.20, which TF Serving is built on, and its protos."""
+    if os.environ.get("XENDEC_SERVING_PYTHON"):
+        return os.environ["XENDEC_SERVING_PYTHON"]
+    folder = tmp_path_factory.mktemp("serving")
+    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+    wanted = [f"{name}==2.20.*" for name in ("tensorflow", "tensorflow-text", "tensorflow-serving-api")]
+    subprocess.run([folder / "bin/pip", "install", "-q", "--no-compile", *wanted], check=True)
+    return str(folder / "bin/python")
+
+
+@pytest.mark.slow
+def test_on_the_tensorflow_of_tf_serving(serving_python, exported, sentences, translator, tmp_path):
+    assert check_in_session(serving_python, exported, sentences, translator, tmp_path).startswith("2.20.")
+
+
+@pytest.mark.slow
+def test_the_client_the_warm_up_and_the_ops_suit_tf_serving(serving_python, exported, sentences, translator, tmp_path):
+    (tmp_path / "in").write_text("".join(f"{line}\n" for line in sentences[:5]))
+    found = isolated(serving_python, ROOT / "tests/mock_serving.py", exported, ROOT / "tools", tmp_path / "in")
+    assert found["rest"].splitlines() == found["grpc"].splitlines() == translator.translate(sentences[:5])
+    assert found["warmed"] == ["serving_default", "n_best", "score"]
+    used = {node.op for node in operations(exported)[1]}
+    assert used - set(found["core_ops"]) == TEXT_OPS
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quantization", ["float32", "int8"])
+def test_ctranslate2_gives_our_greedy_output(trained, sentences, tmp_path, quantization):
+    flags = f"--run_dir={trained}", f"--output_dir={tmp_path}", "--format=ctranslate2", f"--quantization={quantization}"
+    version = Path(succeed("export", *flags, "--beam_size=1").out.strip())
+    done = subprocess.run(
+        [sys.executable, ROOT / "tools/translate_ctranslate2.py", version],
+        input="".join(f"{line}\n" for line in ["", *sentences]).encode(),
+        capture_output=True,
+        check=True,
+    )
+    ours = Translator.load(trained, beam_size=1).translate(["", *sentences])
+    same = sum(x == y for x, y in zip(done.stdout.decode().split("\n")[:-1], ours, strict=True))
+    assert same >= (200 if quantization == "float32" else 190)

@@ -1,0 +1,180 @@
+"""`prepare` on users' files."""
+
+import gzip
+import json
+import signal
+import unicodedata
+
+import numpy as np
+import pytest
+
+from tests import support
+from tests.support import lines, refusal, succeed, write
+from xendec_tf.data.corpus import Corpus, is_prepared
+from xendec_tf.data.settings import Data
+
+ENGLISH = [f'The "{animal}" sees café number {n}.' for n in range(20) for animal in ("cat", "dog")]
+GERMAN = [f'Die "{animal}" sieht Café Nummer {n}.' for n in range(20) for animal in ("Katze", "Hündin")]
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("train.en", ENGLISH), write("train.de", GERMAN)
+    write("dev.en", ["A bird.", "", "A fish."]), write("dev.de", ["Ein Vogel.", "", "Ein Fisch."])
+    return tmp_path
+
+
+def flags(train="train", data_dir="out"):
+    return (
+        f"--data_dir={data_dir}",
+        "--source_lang=en",
+        "--target_lang=de",
+        f"--train={train}",
+        "--dev=dev",
+        "--vocab_size=320",
+    )
+
+
+def decoded(corpus, stream="parallel"):
+    sides = corpus.part(stream)
+    return [[corpus.vocabulary.decode(side.ids(np.array([n]))) for n in range(side.count)] for side in sides]
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "manifest.json"}
+
+
+def test_one_folder_serves_both_directions(home):
+    report = succeed(
+        "prepare", *flags(), f"--mono={write('m.de', ['Nur Deutsch.'])}", "--source_mono", write("m.en", ["Only 🦊."])
+    )
+    assert "kept 40 of 40" in report.out
+    forward, backward = Corpus(home / "out"), Corpus.for_recipe(Data(data_dir="out", reverse=True))
+    assert decoded(forward) == [ENGLISH, GERMAN] and decoded(backward) == [GERMAN, ENGLISH]
+    assert decoded(forward, "mono")[1] == ["Nur Deutsch."] and decoded(backward, "mono")[1] == ["Only 🦊."]
+    assert backward.evaluation_set("dev") == (["Ein Vogel.", "", "Ein Fisch."], ["A bird.", "", "A fish."])
+    other_recipe = Data(data_dir="out", source_lang="en", target_lang="fr", reverse=True)
+    assert Corpus.for_recipe(other_recipe).target_lang == "de"
+
+
+def test_files_from_windows_and_spreadsheets_give_the_same_folder(home):
+    succeed("prepare", *flags())
+    odd = home / "mes données [1]*%d"
+    odd.mkdir()
+    (odd / "w.en").write_bytes(" \r\n".join(ENGLISH).encode("utf-8-sig"))
+    (odd / "w.de.gz").write_bytes(
+        gzip.compress(unicodedata.normalize("NFD", "\n".join(GERMAN)).replace(" ", "\xa0").encode())
+    )
+    (odd / "s.tsv").write_bytes(
+        "".join(f"{x}\t{y}\r\n" for x, y in zip(ENGLISH, GERMAN, strict=True)).encode("utf-8-sig")
+    )
+    for name in ("w", "s.tsv"):
+        succeed("prepare", *flags(odd / name, odd / f"out {name}"))
+        assert contents(odd / f"out {name}") == contents(home / "out")
+
+
+def test_each_filter_is_counted(home):
+    bad = [("", "Leer."), ("Blank.", " "), (ENGLISH[0], GERMAN[0]), ("A bird.", "Anders."), ("Other.", "Ein Fisch.")]
+    bad += [("cat " * 300, "Katze " * 300), ("x" * 9000, "y"), ("The", "Die " * 30)]
+    write("train.en", ENGLISH + [x for x, _ in bad]), write("train.de", GERMAN + [y for _, y in bad])
+    for name, line in (("train.en", b"caf\xe9\n"), ("train.de", b"Kaffee\n")):
+        (home / name).write_bytes((home / name).read_bytes() + line)
+    mono = write("m.de", ["Eins.", "Eins.", "Ein Vogel.", ""])
+    assert "train.en, line 49: not UTF-8" in refusal("prepare", *flags())
+    report = succeed("prepare", *flags(), "--skip_invalid", f"--mono={mono}").out
+    parts = json.loads((home / "out/manifest.json").read_text())["parts"]
+    assert parts["parallel"]["dropped"] == {
+        "invalid": 1,
+        "blank": 2,
+        "held_out": 2,
+        "duplicate": 1,
+        "too_long": 2,
+        "ratio": 1,
+    }
+    assert decoded(Corpus(home / "out")) == [ENGLISH, GERMAN]
+    assert "mono_de: kept 1 of 4; dropped: 1 blank, 1 in a validation or test set, 1 duplicates" in report
+
+
+@pytest.mark.parametrize(
+    ("spoil", "extra", "message"),
+    [
+        (lambda: (write("train.en", "abc"), write("train.de", "ab")), [], "train.en has 3 lines, but train.de has 2"),
+        (lambda: write("dev.de", "abcd"), [], "dev.en has 3 lines, but dev.de has 4"),
+        (lambda: None, ["--test=absent"], "no such file: absent.en or absent.en.gz"),
+        (lambda: None, ["--mono=absent.de"], "no such file: absent.de"),
+        (lambda: write("train.de", [""] * 40), [], "nothing is left of 40 training pairs; dropped: 40 blank"),
+        (lambda: None, ["--max_length=5"], "nothing is left of the 40 lines of parallel text; dropped: 40 too long"),
+        (lambda: None, ["--vocab_size=270"], "raise the vocabulary size"),
+        (lambda: None, ["--target_lang=en"], "Data.target_lang must be different"),
+    ],
+)
+def test_refusals_leave_nothing(home, spoil, extra, message):
+    spoil()
+    assert message in refusal("prepare", *flags(data_dir="new/out"), *extra)
+    assert not (home / "new").exists()
+
+
+def test_a_small_corpus_gets_a_smaller_vocabulary_and_a_warning(home):
+    warning = succeed("prepare", *flags(), "--vocab_size=32000").err
+    assert (
+        f"warning: the corpus is too small for 32000 word pieces; the vocabulary has {Corpus(home / 'out').vocabulary.size}"
+        in warning
+    )
+
+
+def test_nothing_is_overwritten(home):
+    assert "holds other files" in refusal("prepare", *flags(data_dir="."))
+    succeed("prepare", *flags())
+    before = contents(home / "out")
+    succeed("prepare", *flags())
+    write("train.en", ENGLISH[1:]), write("train.de", GERMAN[1:])
+    assert "prepared from other files or settings" in refusal("prepare", *flags())
+    assert contents(home / "out") == before
+
+
+def test_a_killed_prepare_is_not_taken_for_finished(home):
+    mono = write("m.de", (f"Satz Nummer {n}." for n in range(300_000)))
+    process = support.start("prepare", *flags(), f"--mono={mono}", log=home / "log")
+    support.wait_for((home / "out/.partial/mono_de.de.tokens").exists, process)
+    process.kill()
+    assert process.wait() == -signal.SIGKILL and not is_prepared(home / "out")
+    assert "kept 300,000 of 300,000" in succeed("prepare", *flags(), f"--mono={mono}").out
+
+
+def test_a_damaged_or_newer_folder_is_refused(home):
+    succeed("prepare", *flags())
+    train = "--gin_file=gin/small.gin", "--data_dir=out", "--gin_param=Batching.mono_ratio=0"
+    (home / "out/parallel.de.tokens").write_bytes(b"\0\0")
+    assert "prepare the corpus again" in refusal("train", *train)
+    (home / "out/manifest.json").write_text('{"format": 99}')
+    assert "has format 99" in refusal("train", *train)
+    assert not (home / "runs").exists()
+
+
+def test_moses_tokenises_training_text_but_not_references(home):
+    succeed("prepare", *flags(), "--moses")
+    corpus = Corpus(home / "out")
+    assert (
+        decoded(corpus)[0][0] == 'The " cat " sees café number 0 .' and corpus.evaluation_set("dev")[0][0] == "A bird."
+    )
+
+
+def test_the_demos_held_out_sentences_are_never_trained_on(demo_text):
+    held_out = {line for name in ("dev.xx", "test.xx") for line in lines(demo_text / name)}
+    assert len(held_out) == 80 and held_out.isdisjoint(lines(demo_text / "train.xx") + lines(demo_text / "mono.xx"))
+
+
+@pytest.mark.slow
+def test_multi30k_from_files_already_there(outside_data, tmp_path):
+    for language, mono in (("de", 145_000), ("fr", 29_000)):
+        folder = tmp_path / language
+        succeed(
+            "prepare",
+            f"--gin_file=gin/multi30k_en{language}.gin",
+            f"--data_dir={folder}",
+            f"--download_dir={outside_data / 'multi30k'}",
+        )
+        manifest = Corpus(folder).manifest
+        assert (manifest["parts"]["parallel"]["read"], manifest["parts"][f"mono_{language}"]["read"]) == (29_000, mono)
+        assert manifest["sets"] == {"dev": 1014, "test": 1000}

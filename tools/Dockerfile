@@ -1,0 +1,10 @@
+# From the top of the checkout: docker build -f tools/Dockerfile -t xendec_tf .
+FROM python:3.11-slim
+COPY requirements.txt /source/
+RUN pip install --no-cache-dir -r /source/requirements.txt "tensorflow[and-cuda]"
+COPY pyproject.toml README.md LICENSE /source/
+COPY gin /source/gin
+COPY xendec_tf /source/xendec_tf
+RUN pip install --no-cache-dir --no-deps /source
+WORKDIR /shared
+ENTRYPOINT ["python", "-m", "xendec_tf.train"]
