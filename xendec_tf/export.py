@@ -33,7 +33,7 @@ def _export(flags: argparse.Namespace) -> None:
         ctranslate.require_library()
         write = functools.partial(ctranslate.write, quantization=flags.quantization)
     run = Run.open(flags.run_dir, **cli.decoding_flags(flags))
-    version = versions.publish(run, flags.checkpoint, flags.output_dir, write)
+    version = versions.publish(run, run.network(flags.checkpoint), flags.output_dir, write)
     if run.moses:
         logging.getLogger("xendec_tf").warning(
             "this run was trained with Moses: its export takes and gives tokenised text"

@@ -12,9 +12,8 @@ FORMAT = 1
 DESCRIPTION = "xendec.json"
 
 
-def publish(run: Run, checkpoint: str, output_dir: Path, write: Callable[[Run, Transformer, Path], None]) -> Path:
+def publish(run: Run, network: Transformer, output_dir: Path, write: Callable[[Run, Transformer, Path], None]) -> Path:
     """Writes the next version. It gets its number only when whole, so a watching server never loads half of it."""
-    network = run.network(checkpoint)
     output_dir.mkdir(parents=True, exist_ok=True)
     with files.locked(output_dir / ".lock", busy=None):
         numbers = [int(path.name) for path in output_dir.iterdir() if path.name.isdecimal()]

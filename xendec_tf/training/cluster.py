@@ -50,7 +50,7 @@ class Cluster:
 def _all_reduce(value: tf.Tensor) -> tf.Tensor:
     # NCCL would keep the GPUs spinning while the chief validates.
     ring = tf.distribute.experimental.CommunicationOptions(implementation="RING")
-    return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, value, ring)
+    return tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, tf.identity(value), ring)
 
 
 def find_workers() -> tf.distribute.cluster_resolver.ClusterResolver | None:

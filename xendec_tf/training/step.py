@@ -68,7 +68,7 @@ class Step:
 
     def _all_reduce(self, stop: tf.Tensor) -> tf.Tensor:
         totals = list(self.adam.gradients.values())
-        values = [tf.concat([[stop], self._sums], 0), *map(tf.convert_to_tensor, totals)]
+        values = [tf.concat([[stop], self._sums], 0), *(tf.identity(total.value()) for total in totals)]
         if self.strategy.num_replicas_in_sync > 1:
             values = tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, values)
             for total, value in zip(totals, values[1:], strict=True):

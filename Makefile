@@ -1,0 +1,42 @@
+# Each target sets up what it needs in $(VENV). BUILD.md describes them.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: install demo test test-slow lint wheel
+
+install: $(VENV)/.runtime
+
+demo: $(VENV)/.runtime
+	$(BIN)/python -m xendec_tf.train --gin_file=gin/demo.gin
+	head -n 3 downloads/synthetic/test.en
+	head -n 3 downloads/synthetic/test.en | $(BIN)/python -m xendec_tf.translate --run_dir=runs/demo
+	$(BIN)/python -m xendec_tf.evaluate --run_dir=runs/demo
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: $(VENV)/.development
+	$(BIN)/python -m pytest -m slow
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel: $(VENV)/.runtime
+	$(BIN)/pip wheel --no-deps --wheel-dir dist .
+
+$(VENV)/.runtime: requirements.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements.txt
+	touch $@
+
+$(VENV)/.test: $(VENV)/.runtime tests/requirements.txt
+	$(BIN)/pip install --quiet -r tests/requirements.txt
+	touch $@
+
+$(VENV)/.development: $(VENV)/.test tools/requirements.txt
+	$(BIN)/pip install --quiet -c requirements.txt -r tools/requirements.txt
+	touch $@

@@ -1,0 +1,64 @@
+"""The manual says what the code does."""
+
+import dataclasses
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from tests.support import ROOT, TINY, metrics, succeed, write
+from tests.test_evaluation import bleurt_folder  # noqa: F401
+from xendec_tf import config
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def test_every_parameter_is_listed_with_its_default():
+    listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE))
+    expected = {}
+    for name, cls in config.configurables().items():
+        for field in dataclasses.fields(cls) if cls.__module__.startswith("xendec_tf.") else []:
+            if type(field.default) is not field.type or not dataclasses.is_dataclass(field.default):
+                chosen = dataclasses.is_dataclass(field.default)
+                expected[f"{name}.{field.name}"] = f"@{type(field.default).__name__}()" if chosen else repr(field.default)
+    assert listed == expected
+
+
+def test_links_between_pages_lead_somewhere():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+            path = page.parent / target if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (page.name, anchor)
+
+
+def test_the_example_objective_trains(demo_data, tmp_path, monkeypatch):
+    (tmp_path / "masked_source.py").write_text(blocks("experiments.md", "python")[0])
+    (tmp_path / "masked.gin").write_text(blocks("experiments.md", "gin")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    folders = f"--data_dir={demo_data}", f"--run_dir={tmp_path / 'run'}"
+    succeed("train", *TINY, f"--gin_file={tmp_path / 'masked.gin'}", *folders, "--steps=30")
+    assert metrics(tmp_path / "run")[-1]["loss/masked"] < metrics(tmp_path / "run")[0]["loss/masked"] - 0.5
+    assert "import masked_source" in (tmp_path / "run/config.gin").read_text()
+
+
+@pytest.mark.slow
+def test_the_papers_experiments_run_at_demo_size(demo_data, demo_text, bleurt_folder, tmp_path, monkeypatch):  # noqa: F811
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(demo_data, "data")
+    small = [flag.removeprefix("--gin_param=") for flag in TINY if flag.startswith("--gin_param")]
+    small += ["Training.steps=2", "Batching.tokens_per_update=96", "Decoding.output_ratio=0", "Decoding.beam_size=2"]
+    write("recipe.gin", ["include 'gin/demo.gin'", *small]), write("vectors", ["la 1 0", "lo 0 1"])
+    write("mono.xx", (demo_text / "mono.xx").read_text().splitlines()[:60])
+    variables = f"RECIPE=recipe.gin DATA=data TARGET=xx MONO=mono.xx REVERSE=Data.reverse=True BLEURT={bleurt_folder.name} VECTORS=vectors"
+    # The shell expands the page's loops; the commands then run in this process, which saves importing TensorFlow for each.
+    script = "\n".join(['set -eu; xendec() { echo "$@"; }', variables, *blocks("experiments.md", "sh")[1:]])
+    commands = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout.splitlines()
+    for line in commands:
+        succeed(*line.split())
+    assert len(list(tmp_path.glob("runs/*/checkpoints/00000002"))) == 25 and (tmp_path / "robustness/robustness.png").exists()

@@ -1,0 +1,49 @@
+"""The package as users install it, and the demo at its full size."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT, succeed
+
+pytestmark = pytest.mark.slow
+
+
+def run(*line, **options):
+    done = subprocess.run(list(map(str, line)), capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_an_installed_package_trains_from_any_folder(way, tmp_path):
+    source, site, elsewhere = tmp_path / "source", tmp_path / "site", tmp_path / "elsewhere"
+    source.mkdir(), elsewhere.mkdir()
+    for name in ("xendec_tf", "gin", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    pip = sys.executable, "-m", "pip"
+    if way == "wheel":
+        run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
+        (requirement,) = tmp_path.glob("*.whl")
+    else:
+        for line in ("init", "add .", "-c user.name=test -c user.email=test@localhost commit -m test"):
+            run("git", *line.split(), cwd=source)
+        requirement = f"git+{source.as_uri()}"
+    run(*pip, "install", "--no-deps", "--target", site, requirement)
+    shutil.rmtree(source)
+
+    there = {"cwd": elsewhere, "env": {**os.environ, "PYTHONPATH": str(site)}}
+    printed = run(sys.executable, "-m", "xendec_tf.train", "--gin_file=gin/demo.gin", "--steps=2", **there)
+    assert "Finished at update 2" in printed and (elsewhere / "runs/demo/checkpoints/00000002").is_dir()
+    assert "robustness" in run(site / "bin/xendec", "--help", **there)
+
+
+def test_the_demo_reaches_90_bleu(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    succeed("train", "--gin_file=gin/demo.gin")
+    report = json.loads(succeed("evaluate", "--run_dir=runs/demo", "--json").out)
+    assert report["set"] == "test" and report["lines"] == 200 and report["sacrebleu"] >= 90

@@ -1,0 +1,118 @@
+"""Run us and each installed peer in turns, at Transformer-base size, and print the ratios with their spread.
+
+Needs an idle machine. docs/performance.md says how to install the peers.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+TOOLS = Path(__file__).resolve().parent
+BASE = "--layers 6 --d_model 512 --ffn 2048 --heads 8 --vocab 32000 --length 32"
+STEP = f"{BASE} --batch 64 --steps 5"
+SMALL = "--layers 2 --d_model 256 --ffn 1024 --heads 4 --vocab 8000 --length 32"
+
+# Name: whose Python runs it, and the script with its flags. Those that are compared stand next to each other.
+JOBS = {
+    "f2_float32": ("ours", f"time_step.py {STEP} --precision float32"),
+    "lingvo_f2": ("lingvo", f"peers/time_lingvo.py {STEP} --objective xendec --no_checks"),
+    "f2": ("ours", f"time_step.py {STEP}"),
+    "plain_4096": ("ours", f"time_step.py {STEP} --objective transformer --accumulation 2"),
+    "lingvo_plain": ("lingvo", f"peers/time_lingvo.py {STEP} --objective transformer --no_checks"),
+    "plain": ("ours", f"time_step.py {STEP} --objective transformer"),
+    "pytorch_bfloat16": ("pytorch", f"peers/time_pytorch.py {STEP} --bfloat16"),
+    "pytorch": ("pytorch", f"peers/time_pytorch.py {STEP}"),
+    "opennmt_plain": ("opennmt", f"peers/time_opennmt_tf.py {STEP}"),
+    "pipeline": ("ours", "time_pipeline.py"),
+    "opennmt_beam": ("opennmt", f"peers/translate_opennmt_tf.py {BASE}"),
+    "beam": ("ours", f"time_translation.py {BASE}"),
+    "saved_model": ("ours", f"time_translation.py {BASE} --engine saved_model"),
+    "int8": ("ours", f"time_translation.py {BASE} --engine int8"),
+    "accumulate_1": ("ours", f"time_step.py {SMALL} --batch 32 --steps 5"),
+    "accumulate_10": ("ours", f"time_step.py {SMALL} --batch 32 --steps 4 --accumulation 10"),
+    "lines_1": ("ours", f"time_translation.py {SMALL} --lines 128"),
+    "lines_10": ("ours", f"time_translation.py {SMALL} --lines 1280"),
+}
+PLAIN_PEERS = "lingvo_plain", "pytorch_bfloat16", "pytorch", "opennmt_plain"
+
+Turn = dict[str, dict[str, float]]
+
+
+def seconds(figures: dict[str, float]) -> float:
+    return figures.get("seconds") or figures["seconds_per_step"]
+
+
+def time_of(first: str, second: str) -> Callable[[Turn], float]:
+    return lambda turn: seconds(turn[first]) / seconds(turn[second])
+
+
+def ratio_of(first: str, second: str, figure: str = "peak_rss_mb") -> Callable[[Turn], float]:
+    return lambda turn: turn[first][figure] / turn[second][figure]
+
+
+def against_fastest(turn: Turn) -> float:
+    return min(seconds(turn[peer]) for peer in PLAIN_PEERS if peer in turn) / seconds(turn["plain"])
+
+
+ROWS: dict[str, Callable[[Turn], float]] = {
+    "F2 step: speed against Lingvo's": time_of("lingvo_f2", "f2"),
+    "F2 step: peak memory against Lingvo's": ratio_of("f2", "lingvo_f2"),
+    "Plain Transformer step: speed against the fastest peer's": against_fastest,
+    "F2 step, both in float32: speed against Lingvo's": time_of("lingvo_f2", "f2_float32"),
+    "F2 step, both in float32: peak memory against Lingvo's": ratio_of("f2_float32", "lingvo_f2"),
+    "Updates a second: F2 at 3 x 2,048 tokens over plain at 4,096": time_of("plain_4096", "f2"),
+    "Share of positions that hold real tokens": lambda turn: turn["pipeline"]["fill"],
+    "Tokens a second: the pipeline over the step": ratio_of("pipeline", "f2", "parallel_tokens_per_second"),
+    "Beam-4 translation: speed against OpenNMT-tf's": time_of("opennmt_beam", "beam"),
+    "int8 CTranslate2: speed against our SavedModel's": time_of("saved_model", "int8"),
+    "Ten times the accumulation: time": time_of("accumulate_10", "accumulate_1"),
+    "Ten times the accumulation: memory": ratio_of("accumulate_10", "accumulate_1"),
+    "Ten times the lines: time": time_of("lines_10", "lines_1"),
+    "Ten times the lines: memory": ratio_of("lines_10", "lines_1"),
+}
+
+
+def table(turns: list[Turn]) -> str:
+    lines = ["| Measure | Median | Range |", "|---|---|---|"]
+    for title, ratio in ROWS.items():
+        try:
+            values = sorted(map(ratio, turns))
+        except (KeyError, ValueError):  # a job that it needs did not run
+            continue
+        shown = [f"{x:,.{2 if x < 100 else 0}f}" for x in (statistics.median(values), values[0], values[-1])]
+        lines.append("| {} | {} | {} to {} |".format(title, *shown))
+    lines += ["", "| Job | Seconds | Peak MB |", "|---|---|---|"]
+    for name in (name for name in turns[0] if name != "pipeline"):
+        runs = [turn[name] for turn in turns]
+        peak = statistics.median(run["peak_rss_mb"] for run in runs)
+        lines.append(f"| `{name}` | {statistics.median(map(seconds, runs)):.2f} | {peak:,.0f} |")
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=Path, metavar="DIR", help="holds the environments lingvo/, opennmt/, pytorch/")
+    parser.add_argument("--turns", type=int, default=3)
+    parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS), metavar="JOB")
+    flags = parser.parse_args()
+    turns: list[Turn] = [{} for _ in range(flags.turns)]
+    for turn in turns:
+        for name in flags.jobs:
+            owner, line = JOBS[name]
+            python = Path(sys.executable) if owner == "ours" else (flags.peers or TOOLS) / owner / "bin/python"
+            if python.exists():
+                script, *arguments = line.split()
+                done = subprocess.run([python, TOOLS / script, *arguments], capture_output=True, text=True)
+                if done.returncode:
+                    sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
+                turn[name] = json.loads(done.stdout.splitlines()[-1])
+            print(name, json.dumps(turn.get(name, f"skipped: no {python}")), file=sys.stderr, flush=True)
+    print(table(turns))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,161 @@
+"""Train and score the systems of a plan, one run to a core. Run again, it goes on where it stopped.
+
+A plan is TOML. Keys at the top hold for every system, and a system's lists are added to them:
+
+    gin_files = ["gin/multi30k_ende.gin"]
+    seeds = [1, 2]
+
+    [systems.transformer]
+    gin_files = ["gin/objectives/transformer.gin"]
+
+    [systems.f2]
+    gin_params = ["Noise.mask_probability = 0.3"]
+    baseline = "transformer"   # compared seed by seed, by paired bootstrap
+    average = 5                # score the mean of the last checkpoints, not the best one
+"""
+
+import argparse
+import concurrent.futures
+import dataclasses
+import json
+import os
+import queue
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+
+
+@dataclasses.dataclass(frozen=True)
+class Trial:
+    system: str
+    seed: int
+    flags: list[str]
+    average: int
+    baseline: str | None
+    work_dir: Path
+
+    def folder(self, system: str | None = None) -> Path:
+        return self.work_dir / f"{system or self.system}-seed{self.seed}"
+
+    def metrics(self, key: str) -> list[dict[str, Any]]:
+        rows = map(json.loads, (self.folder() / "metrics.jsonl").read_text().splitlines())
+        return [row for row in rows if key in row]
+
+
+def read_plan(path: Path, work_dir: Path, train_flags: list[str]) -> list[Trial]:
+    plan, trials = tomllib.loads(path.read_text(encoding="utf-8-sig")), []
+    for name, own in plan.pop("systems").items():
+        if unknown := (plan | own).keys() - {"gin_files", "gin_params", "seeds", "baseline", "average"}:
+            sys.exit(f"error: {path}: unknown keys {sorted(unknown)}")
+        flags = [f"--{key[:-1]}={x}" for key in ("gin_files", "gin_params") for x in plan.get(key, []) + own.get(key, [])]
+        rules = plan | own
+        for seed in rules.get("seeds", [1]):
+            seeded = [*flags, *train_flags, f"--gin_param=Training.seed={seed}"]
+            trials.append(Trial(name, seed, seeded, rules.get("average", 0), rules.get("baseline"), work_dir))
+    for trial in trials:
+        if trial.baseline and not any((x.system, x.seed) == (trial.baseline, trial.seed) for x in trials):
+            sys.exit(f"error: {path}: {trial.system} has no baseline {trial.baseline} with seed {trial.seed}")
+    return trials
+
+
+class Cores:
+    """Runs each command on a core of its own."""
+
+    def __init__(self, cores: list[int]) -> None:
+        self._free: queue.Queue[int] = queue.Queue()
+        for core in cores:
+            self._free.put(core)
+
+    def run(self, trial: Trial, command: str, *flags: object) -> str:
+        core, log = self._free.get(), trial.work_dir / f"{trial.folder().name}.log"
+        try:
+            os.sched_setaffinity(0, {core})  # of this thread, and so of the child
+            with log.open("a") as file:
+                line = [sys.executable, "-m", f"xendec_tf.{command}", *map(str, flags)]
+                done = subprocess.run(line, stdout=subprocess.PIPE, stderr=file, text=True)
+        finally:
+            self._free.put(core)
+        if done.returncode:
+            sys.exit(f"error: {command} stopped with status {done.returncode}; see {log}")
+        return done.stdout
+
+
+def train_and_translate(trial: Trial, cores: Cores, which: str) -> None:
+    """A model translates each set once: the translations are kept until its settings change."""
+    run, record = f"--run_dir={trial.folder()}", trial.folder() / f"{which}.request"
+    request = json.dumps([trial.flags, trial.average])
+    if record.exists() and record.read_text() == request:
+        return
+    cores.run(trial, "train", run, *trial.flags)
+    if trial.average:
+        cores.run(trial, "average", run, f"--last={trial.average}")
+    checkpoint = f"--checkpoint={'average' if trial.average else 'best'}"
+    cores.run(trial, "evaluate", run, checkpoint, f"--set={which}", f"--output={trial.folder() / which}.out")
+    record.write_text(request)
+
+
+def score(trial: Trial, cores: Cores, which: str) -> dict[str, Any]:
+    run = json.loads((trial.folder() / "run.json").read_text())
+    flags = [f"--hypothesis={trial.folder() / which}.out", f"--target_lang={run['target_lang']}", "--json"]
+    flags.append(f"--reference={run['data_dir']}/{which}.{run['target_lang']}")
+    compared = [f"--baseline={trial.folder(trial.baseline) / which}.out"] if trial.baseline else []
+    cased, lower = (json.loads(cores.run(trial, "evaluate", *flags, *more)) for more in (compared, ["--lowercase"]))
+    last = json.loads(max(trial.folder().glob("checkpoints/*[0-9]/state.json")).read_text())["progress"]
+    validations = trial.metrics("validation_loss")
+    return {
+        "system": trial.system,
+        "seed": trial.seed,
+        "BLEU": f"{cased['tokenized_bleu']:.2f}",
+        "lower-cased": f"{lower['tokenized_bleu']:.2f}",
+        "sacreBLEU": f"{cased['sacrebleu']:.2f}",
+        "chrF": f"{cased['chrf']:.2f}",
+        "p": f"{cased['paired_bootstrap']['tokenized_bleu']['p_value']:.3f}" if compared else "",
+        "validation loss": f"{validations[-1]['validation_loss']:.3f}" if validations else "",
+        "updates": last["step"],
+        "minutes": round(last["seconds"] / 60),
+    }
+
+
+def plot(trials: list[Trial], path: Path) -> None:
+    figure = Figure((10, 4), layout="constrained")
+    for axes, key in zip(figure.subplots(1, 2), ("validation_bleu", "validation_loss"), strict=True):
+        for trial in trials:
+            rows = trial.metrics(key)
+            axes.plot([row["step"] for row in rows], [row[key] for row in rows], label=trial.folder().name)
+        axes.set(xlabel="update", ylabel=key.replace("_", " "))
+        axes.grid(alpha=0.3)
+    axes.legend(fontsize="small")
+    figure.savefig(path, dpi=90)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("plan", type=Path)
+    parser.add_argument("--work_dir", type=Path, required=True, help="gets the runs, SET.md, SET.json and curves.png")
+    parser.add_argument("--set", choices=["dev", "test"], default="dev", help="tune on dev; score test once, at the end")
+    parser.add_argument("--cores", type=int, nargs="+", default=sorted(os.sched_getaffinity(0)))
+    parser.add_argument("--download_dir")
+    flags = parser.parse_args()
+    try:
+        trials = read_plan(flags.plan, flags.work_dir, [f"--download_dir={x}" for x in [flags.download_dir] if x])
+    except (OSError, ValueError, KeyError) as error:
+        sys.exit(f"error: {flags.plan} is not a plan: {error}")
+    flags.work_dir.mkdir(parents=True, exist_ok=True)
+    cores = Cores(flags.cores)
+    with concurrent.futures.ThreadPoolExecutor(len(flags.cores)) as pool:
+        list(pool.map(lambda trial: train_and_translate(trial, cores, flags.set), trials))
+        rows = list(pool.map(lambda trial: score(trial, cores, flags.set), trials))
+    cells = [list(rows[0]), ["---"] * len(rows[0]), *(list(map(str, row.values())) for row in rows)]
+    table = "".join(f"| {' | '.join(line)} |\n" for line in cells)
+    (flags.work_dir / f"{flags.set}.md").write_text(table)
+    (flags.work_dir / f"{flags.set}.json").write_text(json.dumps(rows, indent=1))
+    plot(trials, flags.work_dir / "curves.png")
+    print(table, end="")
+
+
+if __name__ == "__main__":
+    main()
