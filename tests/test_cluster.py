@@ -1,5 +1,6 @@
 """Real processes on loopback, with dropout and noise on. An update has three micro-batches."""
 
+import concurrent.futures
 import contextlib
 import json
 import shutil
@@ -16,6 +17,7 @@ from tools.launch_local import worker_environments
 from xendec_tf import files
 from xendec_tf.errors import UserError
 from xendec_tf.training.cluster import find_workers
+from xendec_tf.training.roll_call import meet
 
 LOSSES = "loss/parallel", "loss/mono", "loss/mixed", "gradient_norm", "tokens/mixed"
 
@@ -180,6 +182,15 @@ def test_every_objective_resumes_exactly_and_on_two_workers_and_exports(flags, t
     finish(2, parts, *flags, "--steps=13")
     assert [x["loss"] for x in metrics(parts)] == pytest.approx([x["loss"] for x in metrics(whole)[:13]], abs=1e-4)
     support.succeed("export", f"--run_dir={parts}", f"--output_dir={tmp_path / 'export'}")
+
+
+def test_at_the_roll_call_all_learn_who_is_missing():
+    addresses = dict(zip("abc", json.loads(worker_environments(3)[0]["TF_CONFIG"])["cluster"]["worker"], strict=True))
+    with concurrent.futures.ThreadPoolExecutor(3) as pool:
+        for present in (pool.submit(meet, addresses, 1, 60), pool.submit(meet, addresses, 0, 3)):
+            assert str(present.exception()).startswith(f"c ({addresses['c']}) did not start")
+        assert str(pool.submit(meet, addresses, 1, 0.1).exception()).startswith("a (")
+        assert list(pool.map(lambda worker: meet(addresses, worker, 60), range(3))) == [None] * 3
 
 
 def test_slurm_tasks_are_found(monkeypatch):

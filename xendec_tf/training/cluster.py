@@ -11,6 +11,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 
 from xendec_tf.errors import UserError
+from xendec_tf.training import roll_call
 from xendec_tf.training.hardware import has_gpu
 from xendec_tf.training.settings import Hardware
 from xendec_tf.training.watchdog import Watchdog
@@ -73,10 +74,11 @@ def find_workers() -> tf.distribute.cluster_resolver.ClusterResolver | None:
                 '"index": 0}}, with this task in it, and no jobs but "worker" and one "chief"'
             )
         return resolver
-    if int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) > 1:
+    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
         # The port follows the job's number, so that two jobs on one node do not meet.
         port = 20_000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 300 * 32
-        slurm = resolvers.SlurmClusterResolver(port_base=port, gpus_per_node=0, gpus_per_task=0, auto_set_gpu=False)
+        # The resolver insists on dealing out GPUs. Slurm has done that, so it gets made-up numbers and gives addresses.
+        slurm = resolvers.SlurmClusterResolver(port_base=port, gpus_per_node=tasks, gpus_per_task=1, auto_set_gpu=False)
         spec, gpus = slurm.cluster_spec(), {"GPU": len(tf.config.list_physical_devices("GPU"))}
         return resolvers.SimpleClusterResolver(spec, "", slurm.task_type, slurm.task_id, "", gpus, "grpc")
     return None
@@ -93,6 +95,26 @@ def _local_strategy(hardware: Hardware) -> tf.distribute.Strategy:
     return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
 
 
+def _connect(
+    resolver: tf.distribute.cluster_resolver.ClusterResolver, chief_job: str, hardware: Hardware
+) -> tf.distribute.Strategy:
+    # The heartbeat catches a worker that is frozen, and so still holds its port. Its limit has no public setting.
+    context.context().configure_coordination_service(
+        service_type="standalone",
+        service_leader=f"/job:{chief_job}/replica:0/task:0",
+        heartbeat_timeout_in_ms=round(1000 * hardware.silence_seconds),
+    )
+    options = tf.distribute.experimental.CommunicationOptions(implementation="NCCL" if has_gpu() else "RING")
+    handler = signal.getsignal(signal.SIGTERM)
+    # Should a worker die just now, only a signal's default action can end the wait.
+    signal.alarm(round(hardware.startup_seconds) + 60)
+    try:
+        return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
+    finally:
+        signal.alarm(0)
+        signal.signal(signal.SIGTERM, handler)  # TensorFlow has put in its own, which swallows the signal
+
+
 @contextlib.contextmanager
 def join(hardware: Hardware) -> Iterator[Cluster]:
     """Must come before any other use of TensorFlow in the process."""
@@ -104,23 +126,12 @@ def join(hardware: Hardware) -> Iterator[Cluster]:
         return
 
     worker = tasks.index((resolver.task_type, resolver.task_id))
-    watchdog = Watchdog({f"{job} {index}": jobs[job][index] for job, index in tasks}, worker)
+    addresses = {f"{job} {index}": jobs[job][index] for job, index in tasks}
     log.info("Worker %d of %d; waiting up to %g s for the others", worker, len(tasks), hardware.startup_seconds)
-    handler = signal.getsignal(signal.SIGTERM)
-    with watchdog.starting(hardware.startup_seconds):
-        # The heartbeat catches a worker that is frozen, and so still holds its port. TensorFlow has no public way to
-        # set its time limits.
-        context.context().configure_coordination_service(
-            service_type="standalone",
-            service_leader=f"/job:{tasks[0][0]}/replica:0/task:0",
-            cluster_register_timeout_in_ms=round(2000 * hardware.startup_seconds),
-            heartbeat_timeout_in_ms=round(1000 * hardware.silence_seconds),
-        )
-        options = tf.distribute.experimental.CommunicationOptions(implementation="NCCL" if has_gpu() else "RING")
-        cluster = Cluster(tf.distribute.MultiWorkerMirroredStrategy(resolver, options), worker, len(tasks))
-    signal.signal(signal.SIGTERM, handler)  # TensorFlow has put in its own, which swallows the signal
+    roll_call.meet(addresses, worker, hardware.startup_seconds)
+    cluster, watchdog = Cluster(_connect(resolver, tasks[0][0], hardware), worker, len(tasks)), Watchdog(addresses, worker)
     try:
-        with watchdog.running(hardware.silence_seconds):
+        with watchdog.watching(hardware.silence_seconds):
             yield cluster
         cluster.total(0)  # nobody leaves while another still watches
     except _CONNECTION_ERRORS:
