@@ -1,4 +1,4 @@
-"""A stand-in for TF Serving on loopback, built on its real protos. Runs the client and the warm-up against an export."""
+"""A mock of TF Serving on loopback, built on its real protos. Runs the client and the warm-up against an export."""
 
 import concurrent.futures
 import http.server

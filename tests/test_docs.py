@@ -17,13 +17,17 @@ def blocks(page, language):
 
 
 def test_every_parameter_is_listed_with_its_default():
-    listed = dict(re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE))
+    listed = dict(
+        re.findall(r"^\| `(\w+\.\w+)` \| `(.*?)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
+    )
     expected = {}
     for name, cls in config.configurables().items():
         for field in dataclasses.fields(cls) if cls.__module__.startswith("xendec_tf.") else []:
             if type(field.default) is not field.type or not dataclasses.is_dataclass(field.default):
                 chosen = dataclasses.is_dataclass(field.default)
-                expected[f"{name}.{field.name}"] = f"@{type(field.default).__name__}()" if chosen else repr(field.default)
+                expected[f"{name}.{field.name}"] = (
+                    f"@{type(field.default).__name__}()" if chosen else repr(field.default)
+                )
     assert listed == expected
 
 
@@ -34,7 +38,10 @@ def test_links_between_pages_lead_somewhere():
             assert path.exists(), (page.name, target)
             if anchor:
                 headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
-                assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (page.name, anchor)
+                assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings], (
+                    page.name,
+                    anchor,
+                )
 
 
 def test_the_example_objective_trains(demo_data, tmp_path, monkeypatch):
@@ -55,10 +62,14 @@ def test_the_papers_experiments_run_at_demo_size(demo_data, demo_text, bleurt_fo
     small += ["Training.steps=2", "Batching.tokens_per_update=96", "Decoding.output_ratio=0", "Decoding.beam_size=2"]
     write("recipe.gin", ["include 'gin/demo.gin'", *small]), write("vectors", ["la 1 0", "lo 0 1"])
     write("mono.xx", (demo_text / "mono.xx").read_text().splitlines()[:60])
-    variables = f"RECIPE=recipe.gin DATA=data TARGET=xx MONO=mono.xx REVERSE=Data.reverse=True BLEURT={bleurt_folder.name} VECTORS=vectors"
-    # The shell expands the page's loops; the commands then run in this process, which saves importing TensorFlow for each.
+    variables = "RECIPE=recipe.gin DATA=data TARGET=xx MONO=mono.xx REVERSE=Data.reverse=True"
+    variables += f" BLEURT={bleurt_folder} VECTORS=vectors"
+    # The shell expands the page's loops; the commands run in this process, which has imported TensorFlow.
     script = "\n".join(['set -eu; xendec() { echo "$@"; }', variables, *blocks("experiments.md", "sh")[1:]])
     commands = subprocess.run(["bash", "-c", script], capture_output=True, text=True, check=True).stdout.splitlines()
     for line in commands:
         succeed(*line.split())
-    assert len(list(tmp_path.glob("runs/*/checkpoints/00000002"))) == 25 and (tmp_path / "robustness/robustness.png").exists()
+    assert (
+        len(list(tmp_path.glob("runs/*/checkpoints/00000002"))) == 25
+        and (tmp_path / "robustness/robustness.png").exists()
+    )

@@ -199,8 +199,7 @@ def test_bleurts_ids_equal_those_of_hugging_faces_bert_tokenizer(encoder_folder,
 
     from xendec_tf.text.reader import read_lines
 
-    theirs = tokenizers.Tokenizer.from_file(str(encoder_folder / "tokenizer.json"))
-    theirs.no_padding(), theirs.no_truncation()
+    theirs = tokenizers.Tokenizer.from_file(str(encoder_folder / "tokenizer.json")).compile()
     write(tmp_path / "vocab.txt", map(theirs.id_to_token, range(theirs.get_vocab_size())))
     (tmp_path / "bleurt_config.json").write_text(
         '{"max_seq_length": 256, "vocab_file": "vocab.txt", "do_lower_case": true}'
@@ -210,7 +209,8 @@ def test_bleurts_ids_equal_those_of_hugging_faces_bert_tokenizer(encoder_folder,
     )
     references[0], candidates[0] = "Œuvre: ½ ﬁn… 猫と犬 $5 🦊", "İstanbul's co\u00adop_erative «naïve»"
     ours = Bleurt(tmp_path).inputs(candidates, references)
-    for row, encoded in enumerate(theirs.encode_batch(list(zip(references, candidates, strict=True)))):
+    pairs = list(zip(references, candidates, strict=True))
+    for row, encoded in enumerate(theirs.encode_batch(pairs, padding=None, truncation=None)):
         real = ours["input_mask"][row] > 0
         assert (ours["input_ids"][row][real].tolist(), ours["segment_ids"][row][real].tolist()) == (
             encoded.ids,

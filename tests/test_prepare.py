@@ -118,8 +118,8 @@ def test_refusals_leave_nothing(home, spoil, extra, message):
 def test_a_small_corpus_gets_a_smaller_vocabulary_and_a_warning(home):
     warning = succeed("prepare", *flags(), "--vocab_size=32000").err
     assert (
-        f"warning: the corpus is too small for 32000 word pieces; the vocabulary has {Corpus(home / 'out').vocabulary.size}"
-        in warning
+        "warning: the corpus is too small for 32000 word pieces; "
+        f"the vocabulary has {Corpus(home / 'out').vocabulary.size}" in warning
     )
 
 

@@ -56,7 +56,10 @@ def test_alignments_link_every_target_word_and_beat_chance(translator, demo_text
     for source, target, links in zip(sources, targets, found, strict=True):
         assert sorted(j for _, j in links) == list(range(len(target.split())))
         assert all(0 <= i < len(source.split()) for i, _ in links)
-        noun = 1 + (source.split()[1] in ["small", "big", "young", "happy", "tired", "clever", "quiet", "brave", "hungry", "kind"])
+        noun = 1 + (
+            source.split()[1]
+            in ["small", "big", "young", "happy", "tired", "clever", "quiet", "brave", "hungry", "kind"]
+        )
         hits.append((noun, 1) in links)  # the subject's noun is always the second word of the target
     assert sum(hits) > 0.6 * len(hits)
 

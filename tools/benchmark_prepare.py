@@ -39,7 +39,9 @@ def write_corpus(folder: Path, lines: int) -> None:
     halves = [" ".join(row) for row in random.choice(words, (HALVES, 11), p=chances / chances.sum())]
     for name, share in {**TEXTS, "dev.en": 100 / lines, "dev.de": 100 / lines}.items():
         with (folder / name).open("w", encoding="utf-8") as file:
-            file.writelines(f"{halves[a]} {halves[b]}.\n" for a, b in random.integers(HALVES, size=(round(share * lines), 2)))
+            file.writelines(
+                f"{halves[a]} {halves[b]}.\n" for a, b in random.integers(HALVES, size=(round(share * lines), 2))
+            )
 
 
 def time_prepare(folder: Path) -> tuple[float, float]:

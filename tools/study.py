@@ -51,7 +51,9 @@ def read_plan(path: Path, work_dir: Path, train_flags: list[str]) -> list[Trial]
     for name, own in plan.pop("systems").items():
         if unknown := (plan | own).keys() - {"gin_files", "gin_params", "seeds", "baseline", "average"}:
             sys.exit(f"error: {path}: unknown keys {sorted(unknown)}")
-        flags = [f"--{key[:-1]}={x}" for key in ("gin_files", "gin_params") for x in plan.get(key, []) + own.get(key, [])]
+        flags = [
+            f"--{key[:-1]}={x}" for key in ("gin_files", "gin_params") for x in plan.get(key, []) + own.get(key, [])
+        ]
         rules = plan | own
         for seed in rules.get("seeds", [1]):
             seeded = [*flags, *train_flags, f"--gin_param=Training.seed={seed}"]
@@ -136,7 +138,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("plan", type=Path)
     parser.add_argument("--work_dir", type=Path, required=True, help="gets the runs, SET.md, SET.json and curves.png")
-    parser.add_argument("--set", choices=["dev", "test"], default="dev", help="tune on dev; score test once, at the end")
+    parser.add_argument(
+        "--set", choices=["dev", "test"], default="dev", help="tune on dev; score test once, at the end"
+    )
     parser.add_argument("--cores", type=int, nargs="+", default=sorted(os.sched_getaffinity(0)))
     parser.add_argument("--download_dir")
     flags = parser.parse_args()

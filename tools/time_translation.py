@@ -1,6 +1,7 @@
 """Time beam search from text to text, with random weights, on synthetic sentences, with every output of one length."""
 
 import argparse
+import functools
 import json
 import resource
 import string
@@ -35,7 +36,9 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
     from xendec_tf.translator import Translator
 
     model = Model(flags.layers, flags.d_model, flags.ffn, flags.heads)
-    decoding = Decoding(flags.beam, output_ratio=0, output_margin=flags.length, batch_tokens=BATCH * flags.beam * flags.length)
+    decoding = Decoding(
+        flags.beam, output_ratio=0, output_margin=flags.length, batch_tokens=BATCH * flags.beam * flags.length
+    )
     run = Run(folder, model, decoding, vocabulary, "en", "xx", False, "", {}, {})
     network = Transformer(model, vocabulary.size)
     initialise(network.named_weights(), 0)
@@ -47,7 +50,9 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
         return lambda lines: [loaded.signatures["serving_default"](text=tf.constant(x)) for x in chunks(lines, BATCH)]
     from tools.translate_ctranslate2 import FastTranslator
 
-    return FastTranslator(versions.publish(run, network, folder, lambda *given: ctranslate.write(*given, name))).translate
+    return FastTranslator(
+        versions.publish(run, network, folder, functools.partial(ctranslate.write, quantization=name))
+    ).translate
 
 
 def main() -> None:
@@ -60,7 +65,7 @@ def main() -> None:
     random = np.random.default_rng(0)
     words = ["".join(letters) for letters in random.choice(list(string.ascii_lowercase), (2 * flags.vocab, 4))]
     vocabulary = Vocabulary.learn(words, flags.vocab)
-    single = [vocabulary.decode([piece]) for piece in np.flatnonzero(vocabulary.starts_word())]
+    single = [vocabulary.decode([piece]) for piece in np.flatnonzero(vocabulary.starts_word()).tolist()]
     single = [word for word, length in zip(single, vocabulary.encode(single)[1], strict=True) if length == 2]
     lines = [" ".join(row) for row in random.choice(single, (flags.lines, flags.length - 1))]
     with tempfile.TemporaryDirectory() as folder:

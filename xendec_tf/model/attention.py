@@ -7,7 +7,7 @@ import tensorflow as tf
 from xendec_tf import rows
 from xendec_tf.model import kernels
 from xendec_tf.model.layers import AddAndNorm, Layer, Projection
-from xendec_tf.model.settings import Mode, Model
+from xendec_tf.model.settings import INFERENCE, Mode, Model
 
 
 class Memory(NamedTuple):
@@ -35,18 +35,18 @@ class Attention(Layer):
         self.query, self.key, self.value, self.out = (Projection(model.width, model.width) for _ in range(4))
         self.norm = AddAndNorm(model.width, model.dropout)
 
-    def remember(self, x: tf.Tensor, row_count: tf.Tensor | int) -> Memory:
-        return Memory(self._split(self.key(x), row_count), self._split(self.value(x), row_count))
+    def remember(self, x: tf.Tensor, row_count: tf.Tensor | int, mode: Mode = INFERENCE) -> Memory:
+        return Memory(*(self._split(project(x, mode=mode), row_count) for project in (self.key, self.value)))
 
     def call(self, x: tf.Tensor, memory: Memory, bias: tf.Tensor, *, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
         """Takes x [B J, D]. Returns the new x, and the attention weights [B, H, J, I]."""
-        scores = tf.matmul(self._split(self.query(x), size(memory.keys)), memory.keys, transpose_b=True)
+        scores = tf.matmul(self._split(self.query(x, mode=mode), size(memory.keys)), memory.keys, transpose_b=True)
         if mode.key is None:
             weights = tf.cast(tf.nn.softmax(kernels.wide(scores) * self.depth**-0.5 + bias), x.dtype)
         else:
             weights = kernels.attention_weights(scores, bias, self.depth**-0.5)
         context = tf.reshape(tf.transpose(weights @ memory.values, [0, 2, 1, 3]), [-1, self.heads * self.depth])
-        return self.norm(x, self.out(context), mode=mode), weights
+        return self.norm(x, self.out(context, mode=mode), mode=mode), weights
 
     def _split(self, x: tf.Tensor, row_count: tf.Tensor | int) -> tf.Tensor:
         return tf.transpose(tf.reshape(x, [row_count, -1, self.heads, self.depth]), [0, 2, 1, 3])

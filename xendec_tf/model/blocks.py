@@ -10,12 +10,12 @@ from xendec_tf.model.settings import INFERENCE, Mode, Model
 class FeedForward(Layer):
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.inner = Projection(model.width, model.ffn_width)
+        self.inner = Projection(model.width, model.ffn_width, relu=True)
         self.outer = Projection(model.ffn_width, model.width)
         self.norm = AddAndNorm(model.width, model.dropout)
 
     def call(self, x: tf.Tensor, *, mode: Mode) -> tf.Tensor:
-        return self.norm(x, self.outer(tf.nn.relu(self.inner(x))), mode=mode)
+        return self.norm(x, self.outer(self.inner(x, mode=mode), mode=mode), mode=mode)
 
 
 class EncoderBlock(Layer):
@@ -25,7 +25,7 @@ class EncoderBlock(Layer):
         self.ffn = FeedForward(model)
 
     def call(self, x: tf.Tensor, bias: tf.Tensor, *, mode: Mode) -> tf.Tensor:
-        x, _ = self.self_attention(x, self.self_attention.remember(x, size(bias)), bias, mode=mode / "self")
+        x, _ = self.self_attention(x, self.self_attention.remember(x, size(bias), mode), bias, mode=mode / "self")
         return self.ffn(x, mode=mode / "ffn")
 
 
@@ -40,7 +40,7 @@ class DecoderBlock(Layer):
         self, x: tf.Tensor, bias: tf.Tensor, source: Memory, source_bias: tf.Tensor, *, mode: Mode
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the new x, and the cross-attention weights [B, H, J, I]."""
-        x, _ = self.self_attention(x, self.self_attention.remember(x, size(bias)), bias, mode=mode / "self")
+        x, _ = self.self_attention(x, self.self_attention.remember(x, size(bias), mode), bias, mode=mode / "self")
         x, weights = self.cross_attention(x, source, source_bias, mode=mode / "cross")
         return self.ffn(x, mode=mode / "ffn"), weights
 

@@ -41,11 +41,44 @@ def dropout(x: tf.Tensor, seed: tf.Tensor, rate: float, dtype: tf.DType) -> tf.T
     return apply(x)
 
 
+def column_sums(x: tf.Tensor) -> tf.Tensor:
+    """As a product, which in bfloat16 is several times as fast as the op that sums a bias's gradient."""
+    return tf.reshape(tf.ones([1, x.shape[0]], x.dtype) @ x, [-1])
+
+
+@fused
+def _relu_gradient(upstream: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
+    return tf.where(result > 0, upstream, tf.zeros_like(upstream))
+
+
+def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
+    result = tf.nn.bias_add(x @ kernel, bias)
+    return tf.nn.relu(result) if relu else result
+
+
+def project(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
+    """`affine`, with a faster gradient."""
+
+    @tf.custom_gradient
+    def apply(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
+        result = affine(x, kernel, bias, relu)
+
+        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            upstream = _relu_gradient(upstream, result) if relu else upstream
+            of_x, of_kernel = tf.matmul(upstream, kernel, transpose_b=True), tf.matmul(x, upstream, transpose_a=True)
+            return of_x, of_kernel, column_sums(upstream)
+
+        return result, gradient
+
+    return apply(x, kernel, bias)
+
+
 def standardise(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Rows with mean 0 and variance 1, and the factor that gave them that variance."""
-    centred = x - tf.reduce_mean(x, -1, keepdims=True)
-    factor = tf.math.rsqrt(tf.reduce_mean(centred * centred, -1, keepdims=True) + NORM_EPSILON)
-    return centred * factor, factor
+    # Both moments come from x itself, which saves storing a centred copy. Post-LN keeps the mean small enough.
+    mean, square = tf.reduce_mean(x, -1, keepdims=True), tf.reduce_mean(x * x, -1, keepdims=True)
+    factor = tf.math.rsqrt(tf.nn.relu(square - mean * mean) + NORM_EPSILON)
+    return (x - mean) * factor, factor
 
 
 @fused
@@ -61,10 +94,9 @@ def _add_and_norm_gradient(
     upstream: tf.Tensor, standard: tf.Tensor, factor: tf.Tensor, gamma: tf.Tensor, seed: tf.Tensor, rate: float
 ) -> tuple[tf.Tensor, ...]:
     dtype, upstream, standard = upstream.dtype, wide(upstream), wide(standard)
-    scaled = upstream * gamma
-    along = tf.reduce_mean(scaled * standard, -1, keepdims=True)
-    of_sum = factor * (scaled - tf.reduce_mean(scaled, -1, keepdims=True) - standard * along)
-    of_gamma, of_beta = tf.reduce_sum(upstream * standard, 0), tf.reduce_sum(upstream, 0)
+    product, mean_with_gamma = upstream * standard, gamma[:, None] / gamma.shape[0]
+    of_sum = factor * (upstream * gamma - upstream @ mean_with_gamma - standard * (product @ mean_with_gamma))
+    of_gamma, of_beta = tf.reduce_sum(product, 0), tf.reduce_sum(upstream, 0)
     return tf.cast(of_sum, dtype), tf.cast(_drop(of_sum, seed, rate), dtype), of_gamma, of_beta
 
 

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from xendec_tf.model import kernels
-from xendec_tf.model.settings import Mode
+from xendec_tf.model.settings import INFERENCE, Mode
 
 
 class Layer(keras.layers.Layer):
@@ -35,13 +35,15 @@ class Layer(keras.layers.Layer):
 
 
 class Projection(Layer):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, relu: bool = False) -> None:
         super().__init__()
+        self.relu = relu
         self.kernel = self.weight("kernel", inputs, outputs)
         self.bias = self.weight("bias", outputs)
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
-        return tf.nn.bias_add(x @ tf.cast(self.kernel.value, x.dtype), tf.cast(self.bias.value, x.dtype))
+    def call(self, x: tf.Tensor, *, mode: Mode = INFERENCE) -> tf.Tensor:
+        kernel, bias = (tf.cast(tf.convert_to_tensor(weight.value), x.dtype) for weight in (self.kernel, self.bias))
+        return (kernels.affine if mode.key is None else kernels.project)(x, kernel, bias, self.relu)
 
 
 class AddAndNorm(Layer):

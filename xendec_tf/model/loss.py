@@ -10,7 +10,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from xendec_tf.mixture import Label, Prediction
-from xendec_tf.model.kernels import fused, wide
+from xendec_tf.model.kernels import column_sums, fused, wide
 
 CHUNK_LOGITS = 2**26
 
@@ -33,26 +33,43 @@ class _Part(NamedTuple):
     residual: tf.Tensor | None
 
 
+# Each sum over the vocabulary is a kernel of its own. Where two share one, XLA stores the logits in float32.
 @fused
-def _compare(logits: tf.Tensor, parts: list[_Part], smoothing: float) -> tuple[tf.Tensor, ...]:
-    dtype, vocab_size = logits.dtype, logits.shape[1]
-    elsewhere = smoothing / (vocab_size - 1)
+def _top_and_log_sum(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     top = wide(tf.reduce_max(logits, -1, keepdims=True))
-    log_sum = top + tf.math.log(tf.reduce_sum(tf.exp(wide(logits) - top), -1, keepdims=True))
-    log_probabilities = wide(logits) - log_sum
-    mean_logit = tf.reduce_sum(wide(logits), -1, keepdims=True) / vocab_size
-    label, total, correct = 0.0, 0.0, 0.0
+    return top, top + tf.math.log(tf.reduce_sum(tf.exp(wide(logits) - top), -1, keepdims=True))
+
+
+@fused
+def _row_sums(x: tf.Tensor, times: tf.Tensor | None = None) -> tf.Tensor:
+    return tf.reduce_sum(wide(x) if times is None else wide(x) * wide(times), -1, keepdims=True)
+
+
+@fused
+def _residual(logits: tf.Tensor, log_sum: tf.Tensor, parts: list[_Part], smoothing: float) -> tf.Tensor:
+    """The prediction less the label."""
+    vocab_size = logits.shape[1]
+    result = tf.add_n([part.share for part in parts]) * tf.exp(wide(logits) - log_sum)
+    for ids, share, pull, residual in parts:
+        here = tf.equal(tf.range(vocab_size), ids)
+        result -= tf.where(here, share * (1 - smoothing), share * (smoothing / (vocab_size - 1)))
+        if residual is not None:
+            result -= pull * wide(residual)
+    return tf.cast(result, logits.dtype)
+
+
+def _compare(logits: tf.Tensor, parts: list[_Part], smoothing: float) -> tuple[tf.Tensor, ...]:
+    """The summed loss, the count of correct positions, and the residual."""
+    elsewhere = smoothing / (logits.shape[1] - 1)
+    (top, log_sum), logit_sum = _top_and_log_sum(logits), _row_sums(logits)
+    total, correct = 0.0, 0.0
     for ids, share, pull, residual in parts:
         chosen = wide(tf.gather(logits, ids, batch_dims=1))
-        smoothed = (1 - smoothing - elsewhere) * chosen + elsewhere * vocab_size * mean_logit
-        total += tf.reduce_sum(share * (log_sum - smoothed))
+        total += tf.reduce_sum(share * (log_sum - (1 - smoothing - elsewhere) * chosen - elsewhere * logit_sum))
         correct += tf.reduce_sum(tf.where(chosen >= top, share, 0.0))
-        label += tf.where(tf.equal(tf.range(vocab_size), ids), share * (1 - smoothing), share * elsewhere)
-        if residual is not None:
-            label += pull * wide(residual)
-            total -= tf.reduce_sum(pull * tf.reduce_sum(wide(residual) * log_probabilities, -1, keepdims=True))
-    mass = tf.add_n([part.share for part in parts])
-    return total, correct, tf.cast(mass * tf.exp(log_probabilities) - label, dtype)
+        if residual is not None:  # its rows sum to 0, so logits can stand for log-probabilities
+            total -= tf.reduce_sum(pull * _row_sums(residual, logits))
+    return total, correct, _residual(logits, log_sum, parts, smoothing)
 
 
 def cross_entropy(
@@ -77,7 +94,7 @@ def cross_entropy(
         scaled_states = tf.cast(scale * wide(states[span]), dtype)
         of_states.append(tf.cast(scale * wide(residual @ table), dtype))
         of_table.append(tf.matmul(residual, scaled_states, transpose_a=True))
-        of_bias.append(scale * wide(tf.ones([1, residual.shape[0]], dtype) @ residual)[0])
+        of_bias.append(scale * wide(column_sums(residual)))
     prediction = Prediction(tuple(residuals))
     return Loss(tf.add_n(totals), tf.add_n(corrects), prediction, tf.concat(of_states, 0), of_table, of_bias)
 

@@ -58,8 +58,8 @@ class MixtureDecoder(Layer):
         self.model = model
         self.blocks = [DecoderBlock(model) for _ in range(model.layers)]
 
-    def remember(self, encoded: tf.Tensor, row_count: tf.Tensor | int) -> list[Memory]:
-        return [block.cross_attention.remember(encoded, row_count) for block in self.blocks]
+    def remember(self, encoded: tf.Tensor, row_count: tf.Tensor | int, mode: Mode = INFERENCE) -> list[Memory]:
+        return [block.cross_attention.remember(encoded, row_count, mode) for block in self.blocks]
 
     def call(
         self,
@@ -74,8 +74,8 @@ class MixtureDecoder(Layer):
         """Returns the states [B J, D], and R [B, J, I]: the cross-attention averaged over layers and heads."""
         x = enter(embedded, positions, self.model, mode)
         bias, source_bias = attention_bias(segments, segments, causal=True), attention_bias(segments, source_segments)
-        attention = []
-        for index, (block, source) in enumerate(zip(self.blocks, self.remember(encoded, size(bias)), strict=True)):
+        attention, sources = [], self.remember(encoded, size(bias), mode)
+        for index, (block, source) in enumerate(zip(self.blocks, sources, strict=True)):
             x, weights = block(x, bias, source, source_bias, mode=mode / str(index))
             attention.append(kernels.wide(tf.stop_gradient(weights)))
         return x, tf.reduce_mean(tf.add_n(attention), 1) / len(attention)

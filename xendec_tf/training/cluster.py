@@ -129,7 +129,10 @@ def join(hardware: Hardware) -> Iterator[Cluster]:
     addresses = {f"{job} {index}": jobs[job][index] for job, index in tasks}
     log.info("Worker %d of %d; waiting up to %g s for the others", worker, len(tasks), hardware.startup_seconds)
     roll_call.meet(addresses, worker, hardware.startup_seconds)
-    cluster, watchdog = Cluster(_connect(resolver, tasks[0][0], hardware), worker, len(tasks)), Watchdog(addresses, worker)
+    cluster, watchdog = (
+        Cluster(_connect(resolver, tasks[0][0], hardware), worker, len(tasks)),
+        Watchdog(addresses, worker),
+    )
     try:
         with watchdog.watching(hardware.silence_seconds):
             yield cluster

@@ -1,6 +1,9 @@
 """Choices that follow from the machine."""
 
 import ctypes
+import functools
+import mmap
+import os
 import platform
 from pathlib import Path
 
@@ -31,11 +34,23 @@ def uses_xla(hardware: Hardware) -> bool:
     return has_gpu() if hardware.xla is None else hardware.xla
 
 
+@functools.cache
 def configure() -> None:
     """Process-wide settings for training."""
     if not has_gpu():
         tf.config.experimental.enable_op_determinism()
     if platform.libc_ver()[0] == "glibc":
-        # A step frees and takes the same blocks again and again. Handing them back costs a page fault every 4 kB.
-        for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
-            ctypes.CDLL(None).mallopt(option, value)
+        _tune_heap(ctypes.CDLL(None))
+
+
+def _tune_heap(libc: ctypes.CDLL) -> None:
+    # A step frees and takes the same blocks again and again. Handing them back costs a page fault every 4 kB.
+    for option, value in ((_M_MMAP_MAX, 0), (_M_TRIM_THRESHOLD, -1), (_M_ARENA_MAX, 1)):
+        libc.mallopt(option, value)
+    # Matrix products run faster on huge pages, which many kernels give only on request. So grow the heap's address
+    # range now and ask for them there. That takes no memory until it is used.
+    size = os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 2
+    libc.malloc.restype = ctypes.c_void_p
+    if start := libc.malloc(ctypes.c_size_t(size)):
+        libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
