@@ -1,0 +1,52 @@
+"""The study runner, on two tiny systems."""
+
+import json
+
+import pytest
+import sacrebleu
+
+from tests.support import ROOT, TINY, lines, python
+
+PLAN = """
+gin_files = ["gin/demo.gin"]
+gin_params = {params}
+
+[systems.plain]
+gin_files = ["gin/objectives/transformer.gin"]
+
+[systems.slower]
+gin_files = ["gin/objectives/transformer.gin"]
+gin_params = ["Optimizer.rate_factor=0.1"]
+baseline = "{baseline}"
+average = 2
+"""
+
+
+def study(folder, params, baseline):
+    (folder / "plan.toml").write_text(PLAN.format(params=json.dumps(params), baseline=baseline))
+    return python(ROOT / "tools/study.py", folder / "plan.toml", f"--work_dir={folder / 'study'}")
+
+
+@pytest.mark.slow
+def test_a_study_trains_scores_and_is_not_repeated(demo_data, tmp_path):
+    params = [flag.removeprefix("--gin_param=") for flag in TINY if flag.startswith("--gin_param")]
+    params += [f"Data.data_dir='{demo_data}'", "Training.steps=60", "Training.save_every=30"]
+    params += ["Training.validate_every=60", "Batching.tokens_per_update=96"]
+    first = study(tmp_path, params, "plain")
+    assert first.status == 0, first.err
+    rows = json.loads((tmp_path / "study/dev.json").read_text())
+    assert [(row["system"], row["updates"], bool(row["p"])) for row in rows] == [
+        ("plain", 60, False),
+        ("slower", 60, True),
+    ]
+    output = tmp_path / "study/plain-seed1/dev.out"
+    chrf = sacrebleu.corpus_chrf(lines(output), [lines(demo_data / "dev.xx")]).score
+    assert rows[0]["chrF"] == f"{chrf:.2f}" and (tmp_path / "study/curves.png").exists()
+
+    written = output.stat().st_mtime_ns
+    assert study(tmp_path, params, "plain").out == first.out and output.stat().st_mtime_ns == written
+
+
+def test_a_missing_baseline_is_refused_before_any_training(tmp_path):
+    result = study(tmp_path, [], "absent")
+    assert result.status == 1 and "slower has no baseline absent" in result.err and not (tmp_path / "study").exists()
