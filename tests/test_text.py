@@ -83,6 +83,22 @@ def test_tables_have_two_columns_and_no_quoting(tmp_path):
         next(pairs)
 
 
+@pytest.mark.parametrize("row", ['"a"\t"b"', 'a\t"say ""b"""'])
+def test_a_spreadsheets_quotes_are_pointed_out_once(tmp_path, monkeypatch, row):
+    warnings = []
+    monkeypatch.setattr(reader.log, "warning", lambda text, *values: warnings.append(text % values))
+    (tmp_path / "x.tsv").write_text(f'"Go," he said\t"Geh"\n{row}\n{row}\n')
+    assert list(reader.read_pairs((tmp_path / "x.tsv",)))[1] == tuple(row.split("\t"))
+    assert len(warnings) == 1 and "x.tsv, line 2: quotes are text" in warnings[0]
+
+
+@pytest.mark.parametrize("names", [["mac"], ["mac", "unix"]])
+def test_bare_carriage_returns_are_named_as_the_cause(tmp_path, names):
+    (tmp_path / "mac").write_bytes(b"a\tb\rc\td\r"), (tmp_path / "unix").write_bytes(b"a\nc\n")
+    with pytest.raises(UserError, match="a carriage return alone"):
+        list(reader.read_pairs(tuple(tmp_path / name for name in names)))
+
+
 @given(
     st.lists(
         LINES | st.sampled_from(["<mask>", "a </s> b", "<pad><s>", "<unk>", "<0x41>", "½²… 🦊 猫"]),

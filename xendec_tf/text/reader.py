@@ -5,6 +5,7 @@ import functools
 import gzip
 import io
 import itertools
+import logging
 import sys
 import unicodedata
 import zlib
@@ -14,8 +15,12 @@ from typing import Any, TypeVar
 
 from xendec_tf.errors import UserError
 
+log = logging.getLogger(__name__)
+
 MAX_LINE_BYTES = 1_000_000
 STDIN = Path("-")
+
+_BARE_RETURNS = ". Only a line feed ends a line, and a carriage return alone does not"
 
 Item = TypeVar("Item")
 
@@ -73,7 +78,8 @@ def side_by_side(first: Iterable[Item], second: Iterable[Item], names: tuple[Any
         if pair[0] is ended or pair[1] is ended:
             longer = shared + 1 + sum(1 for _ in pairs)
             counts = (shared, longer) if pair[0] is ended else (longer, shared)
-            raise UserError(f"{names[0]} has {counts[0]} lines, but {names[1]} has {counts[1]}; they must be aligned")
+            fault = f"{names[0]} has {counts[0]} lines, but {names[1]} has {counts[1]}; they must be aligned"
+            raise UserError(fault + _BARE_RETURNS * (shared == 1))
         yield pair
 
 
@@ -82,14 +88,24 @@ def raw_pairs(paths: tuple[Path, ...], skip_invalid: bool = False) -> Iterator[t
     if len(paths) == 2:
         yield from side_by_side(raw_lines(paths[0], skip_invalid), raw_lines(paths[1], skip_invalid), paths)
         return
+    warned = False
     for number, line in enumerate(raw_lines(paths[0], skip_invalid), 1):
         if line is None or line.isspace():
             yield line, line
             continue
         columns = line.split("\t")
         if len(columns) != 2:
-            raise UserError(f"{paths[0]}, line {number}: {len(columns)} tab-separated columns, where 2 are needed")
+            fault = f"{paths[0]}, line {number}: {len(columns)} tab-separated columns, where 2 are needed"
+            raise UserError(fault + _BARE_RETURNS * ("\r" in line.rstrip()))
+        if not warned and '"' in line and _looks_quoted(columns):
+            log.warning("%s, line %d: quotes are text. If a spreadsheet added these, save without", paths[0], number)
+            warned = True
         yield columns[0], columns[1]
+
+
+def _looks_quoted(columns: list[str]) -> bool:
+    wrapped = [cell for cell in map(str.strip, columns) if cell.startswith('"') and cell.endswith('"')]
+    return len(wrapped) == 2 or any('""' in cell for cell in wrapped)
 
 
 def read_pairs(paths: tuple[Path, ...]) -> Iterator[tuple[str, str]]:
