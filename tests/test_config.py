@@ -102,8 +102,9 @@ def test_a_saved_config_gives_the_same_experiment(addition, tmp_path):
     assert config.load([str(tmp_path / "config.gin")]) == experiment
 
 
-def test_macros_blocks_and_includes_beside_the_file(tmp_path):
-    (tmp_path / "part.gin").write_bytes("Model:\r\n  width = %WIDTH\r\n  heads = 2\r\n".encode("utf-8-sig"))
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_macros_blocks_and_includes_beside_the_file(tmp_path, end):
+    (tmp_path / "part.gin").write_text("# Mine\nModel:\n  width = %WIDTH\n  heads = 2\n", "utf-8-sig", newline=end)
     (tmp_path / "mine.gin").write_text("include 'gin/demo.gin'\ninclude 'part.gin'\nWIDTH = 10")
     assert config.load([str(tmp_path / "mine.gin")], ["WIDTH = 12"]).model.width == 12
     assert Model().width == 512

@@ -11,6 +11,7 @@ import importlib.util  # gin uses it without importing it
 import inspect
 import math
 import pkgutil
+import re
 import tokenize
 import types
 import typing
@@ -85,7 +86,9 @@ class _Reader:
             raise UserError(f"{place}no gin file {name}{suggestion(name, known)}")
         if path in includers:
             raise UserError(f"{place}{name} includes itself")
-        self.read_text("".join(line or "" for line in raw_lines(path)), name, (*includers, path))
+        # gin would read a file with bare carriage returns as one long comment.
+        text = re.sub(r"\r\n?", "\n", "".join(line or "" for line in raw_lines(path)))
+        self.read_text(text, name, (*includers, path))
 
     def read_text(self, text: str, origin: str, files: tuple[Path, ...]) -> None:
         def place(line: int | None) -> str:
