@@ -45,6 +45,7 @@ class Vocabulary:
         # Pieces never span words, so word counts say all, in a fraction of the time and memory.
         words = collections.Counter(word for line in lines for word in line.split())
         model = io.BytesIO()
+        sentencepiece.set_min_log_level(2)
         # The default, NFKC, would rewrite ½, ² and …; and with no rule at all, TensorFlow Text logs a note on loading.
         normalizer = sentencepiece.SentencePieceNormalizer(
             norm_map=[(WORD_START, " ")], add_dummy_prefix=True, escape_whitespaces=True, remove_extra_whitespaces=True
@@ -66,7 +67,6 @@ class Vocabulary:
                 eos_id=EOS,
                 unk_id=UNKNOWN,
                 control_symbols=["<mask>"],
-                minloglevel=2,
             )
         except (RuntimeError, ValueError) as error:
             characters = len(set().union(*words))

@@ -53,4 +53,5 @@ def _tune_heap(libc: ctypes.CDLL) -> None:
     libc.malloc.restype = ctypes.c_void_p
     if start := libc.malloc(ctypes.c_size_t(size)):
         libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(size), mmap.MADV_HUGEPAGE)
+        libc.malloc(ctypes.c_size_t(size // 16))  # never touched; keeps malloc_trim from giving the range back
         libc.free(ctypes.c_void_p(start))
