@@ -74,6 +74,15 @@ def test_a_beam_of_one_is_greedy(network):
         assert found == greedy
 
 
+@pytest.mark.parametrize(("size", "k"), [(7, 3), (1024, 5), (1000, 5), (4001, 1)])
+def test_the_grouped_top_k_equals_sorting(size, k):
+    values = np.random.default_rng(size).normal(size=(20, size)).astype(np.float32)
+    values[0, -k:] += 10  # all in the last group, which may be short
+    best, places = beam.top_k(tf.constant(values), k)
+    np.testing.assert_array_equal(places, np.argsort(-values)[:, :k])
+    np.testing.assert_array_equal(best, -np.sort(-values)[:, :k])
+
+
 def test_batch_mates_do_not_matter(network):
     decoding = Decoding(3, 1.0, output_margin=2)
     for index, together in enumerate(search(network, decoding)):

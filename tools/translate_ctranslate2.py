@@ -3,6 +3,7 @@
 import argparse
 import itertools
 import json
+import os
 import sys
 import unicodedata
 from pathlib import Path
@@ -12,10 +13,11 @@ import sentencepiece
 
 
 class FastTranslator:
-    def __init__(self, version: Path, threads: int = 0) -> None:
+    def __init__(self, version: Path) -> None:
         self._decoding = json.loads((version / "xendec.json").read_bytes())["decoding"]
         self._pieces = sentencepiece.SentencePieceProcessor(model_proto=(version / "vocabulary.model").read_bytes())
-        self._model = ctranslate2.Translator(str(version), intra_threads=threads)
+        # A batch to each core is faster than all cores on one batch.
+        self._model = ctranslate2.Translator(str(version), inter_threads=len(os.sched_getaffinity(0)), intra_threads=1)
 
     def translate(self, sentences: list[str]) -> list[str]:
         decoding = self._decoding

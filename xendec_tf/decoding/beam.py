@@ -17,6 +17,7 @@ from xendec_tf.model.stacks import embed
 from xendec_tf.model.transformer import Transformer
 
 IMPOSSIBLE = -1e9
+_GROUP = 64
 
 # Takes log-probabilities [A K, V], the open sentences [A] and the position. May rule out more pieces.
 Restriction = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
@@ -34,6 +35,7 @@ class _Open(NamedTuple):
     """What the search holds for the sentences that are still open. Every first dimension is A."""
 
     sentences: tf.Tensor
+    past: list[Memory]  # K slots for each position so far
     source: list[Memory]
     source_bias: tf.Tensor
 
@@ -43,7 +45,7 @@ class _Beams(NamedTuple):
 
     ids: tf.Tensor  # BOS, and the pieces so far
     log_probabilities: tf.Tensor
-    past: list[Memory]
+    lineage: tf.Tensor  # attention's bias over the slots of `past`: 0 at the hypothesis's ancestors
 
 
 def penalised(log_probability: tf.Tensor, length: tf.Tensor, exponent: float) -> tf.Tensor:
@@ -64,13 +66,17 @@ def search(
     embedded = embed(network.source_table, Mixture.of(packed))
     encoded = network.encoder(embedded, packed.segments, packed.positions, mode=INFERENCE)
     bias = attention_bias(tf.ones([count, 1], tf.int32), packed.segments)
-    empty = tf.zeros([count * beam, model.heads, 0, model.width // model.heads])
+    empty = tf.zeros([count, model.heads, 0, model.width // model.heads])
+    own_slot, table = IMPOSSIBLE * (1 - tf.eye(beam)), tf.convert_to_tensor(network.output_table)
 
     def advance(position: tf.Tensor, opened: _Open, beams: _Beams, found: Found) -> tuple:
         last = tf.gather(network.target_table, beams.ids[:, -1]) * math.sqrt(model.width)
-        states, past = network.decoder.step(last, position, beams.past, opened.source, opened.source_bias)
+        lineage = tf.concat([beams.lineage, tf.tile(own_slot, [tf.size(opened.sentences), 1])], 1)
+        own_bias = tf.reshape(lineage, [-1, 1, beam, (position + 1) * beam])
+        states, past = network.decoder.step(last, position, opened.past, own_bias, opened.source, opened.source_bias)
+        opened = opened._replace(past=past)
         at_cap = position + 1 >= tf.gather(caps, opened.sentences)
-        scores = _allowed(tf.nn.log_softmax(network.logits(states)), position, tf.repeat(at_cap, beam))
+        scores = _allowed(tf.nn.log_softmax(network.logits(states, table)), position, tf.repeat(at_cap, beam))
         if restrict:
             scores = restrict(scores, opened.sentences, position)
         totals, parents, pieces = _candidates(scores, beams.log_probabilities, beam)
@@ -88,21 +94,17 @@ def search(
         staying = tf.where(stays)[:, 0]
         parents, pieces = (tf.gather(x, chosen, batch_dims=1) for x in (parents, pieces))
         parents, pieces, totals = (tf.reshape(tf.gather(x, staying), [-1]) for x in (parents, pieces, totals))
-        beams = _Beams(tf.concat([tf.gather(beams.ids, parents), pieces[:, None]], 1), totals, _gather(past, parents))
-        return (
-            position + 1,
-            tf.cond(tf.reduce_all(stays), lambda: opened, lambda: _gather(opened, staying)),
-            beams,
-            found,
-        )
+        longer = tf.concat([tf.gather(beams.ids, parents), pieces[:, None]], 1)
+        remaining = tf.cond(tf.reduce_all(stays), lambda: opened, lambda: _gather(opened, staying))
+        return position + 1, remaining, _Beams(longer, totals, tf.gather(lineage, parents)), found
 
     state = (
         tf.constant(0),
-        _Open(tf.range(count), network.decoder.remember(encoded, count), bias),
+        _Open(tf.range(count), [Memory(empty, empty)] * model.layers, network.decoder.remember(encoded, count), bias),
         _Beams(
             tf.fill([count * beam, 1], BOS),
             tf.tile([0.0] + [IMPOSSIBLE] * (beam - 1), [count]),
-            [Memory(empty, empty)] * model.layers,
+            tf.zeros([count * beam, 0]),
         ),
         Found(
             tf.zeros([count, beam, tf.reduce_max(caps)], tf.int32),
@@ -128,10 +130,22 @@ def _allowed(scores: tf.Tensor, position: tf.Tensor, at_cap: tf.Tensor) -> tf.Te
     )
 
 
+def top_k(scores: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
+    """As TensorFlow's, on [N, V], but faster: the k best lie within the k groups whose best are highest."""
+    groups = -(-scores.shape[1] // _GROUP)
+    if groups <= 2 * k:
+        return tuple(tf.math.top_k(scores, k))
+    padded = tf.pad(scores, [[0, 0], [0, -scores.shape[1] % _GROUP]], constant_values=-math.inf)
+    grouped = tf.reshape(padded, [-1, groups, _GROUP])
+    chosen = tf.math.top_k(tf.reduce_max(grouped, -1), k).indices
+    best, places = tf.math.top_k(tf.reshape(tf.gather(grouped, chosen, batch_dims=1), [-1, k * _GROUP]), k)
+    return best, tf.gather(chosen, places // _GROUP, batch_dims=1) * _GROUP + places % _GROUP
+
+
 def _candidates(scores: tf.Tensor, so_far: tf.Tensor, beam: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The 2 K best continuations of each sentence, [A, 2 K]: total log-probability, row of the parent, and piece."""
     each = min(beam + 1, scores.shape[1])
-    best, pieces = tf.math.top_k(scores, each)
+    best, pieces = top_k(scores, each)
     totals, places = tf.math.top_k(tf.reshape(best + so_far[:, None], [-1, beam * each]), 2 * beam)
     places += tf.range(tf.shape(places)[0])[:, None] * beam * each
     return totals, places // each, tf.gather(tf.reshape(pieces, [-1]), places)

@@ -44,13 +44,16 @@ class DecoderBlock(Layer):
         x, weights = self.cross_attention(x, source, source_bias, mode=mode / "cross")
         return self.ffn(x, mode=mode / "ffn"), weights
 
-    def step(self, x: tf.Tensor, past: Memory, source: Memory, source_bias: tf.Tensor) -> tuple[tf.Tensor, Memory]:
+    def step(
+        self, x: tf.Tensor, past: Memory, bias: tf.Tensor, source: Memory, source_bias: tf.Tensor
+    ) -> tuple[tf.Tensor, Memory]:
         """One more position for each of K hypotheses a sentence, x [B K, D]. Returns x and the longer cache.
 
-        To cross-attention the K hypotheses are K positions of one row, so the source is never copied K times.
+        To attention the K hypotheses are K positions of one row, and `bias` shows each its own ancestors in the cache.
+        So the source is never copied K times, and the cache is never reordered.
         """
-        new = self.self_attention.remember(x, size(x))
+        new = self.self_attention.remember(x, size(bias))
         past = Memory(tf.concat([past.keys, new.keys], 2), tf.concat([past.values, new.values], 2))
-        x, _ = self.self_attention(x, past, tf.zeros([]), mode=INFERENCE)
+        x, _ = self.self_attention(x, past, bias, mode=INFERENCE)
         x, _ = self.cross_attention(x, source, source_bias, mode=INFERENCE)
         return self.ffn(x, mode=INFERENCE), past

@@ -81,11 +81,17 @@ class MixtureDecoder(Layer):
         return x, tf.reduce_mean(tf.add_n(attention), 1) / len(attention)
 
     def step(
-        self, embedded: tf.Tensor, position: tf.Tensor, past: list[Memory], source: list[Memory], source_bias: tf.Tensor
+        self,
+        embedded: tf.Tensor,
+        position: tf.Tensor,
+        past: list[Memory],
+        bias: tf.Tensor,
+        source: list[Memory],
+        source_bias: tf.Tensor,
     ) -> tuple[tf.Tensor, list[Memory]]:
         """Decodes one position, [B K, D], against the cache `past`."""
         x, cache = tf.cast(embedded + sinusoids(position, self.model.width), INFERENCE.dtype), []
         for block, own, memory in zip(self.blocks, past, source, strict=True):
-            x, own = block.step(x, own, memory, source_bias)
+            x, own = block.step(x, own, bias, memory, source_bias)
             cache.append(own)
         return x, cache

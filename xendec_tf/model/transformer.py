@@ -68,9 +68,10 @@ class Transformer(Layer):
         )
         return Forward(x, z, encoded, states, attention)
 
-    def logits(self, states: tf.Tensor) -> tf.Tensor:
-        """[tokens, D] to float32 [tokens, V]."""
-        product = tf.matmul(tf.cast(states, tf.float32), self.output_table, transpose_b=True)
+    def logits(self, states: tf.Tensor, table: tf.Tensor | None = None) -> tf.Tensor:
+        """[tokens, D] to float32 [tokens, V]. A loop passes the output `table`, since each read of it is a copy."""
+        table = self.output_table if table is None else table
+        product = tf.matmul(tf.cast(states, tf.float32), table, transpose_b=True)
         return tf.nn.bias_add(product, self.output_bias)
 
 
