@@ -1,5 +1,6 @@
 """A trained model, ready to translate, score and align."""
 
+import concurrent.futures
 import dataclasses
 import functools
 import logging
@@ -20,6 +21,7 @@ from xendec_tf.model.transformer import Transformer
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import moses
 from xendec_tf.text.reader import chunks, normalise
+from xendec_tf.text.vocabulary import cores
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +131,8 @@ class Translator:
         sources = self._encode(_listed(sentences), self.source_lang, self._decoding.max_length, first_line)
         results = [[Hypothesis("", 0.0, ())] for _ in sources]
         sizes = {index: len(ids) * width for index, ids in enumerate(sources) if len(ids) > 1}
-        for members in _batches(sizes, self._decoding.batch_tokens):
+
+        def run(members: list[int]) -> None:
             found = search(*_padded([sources[index] for index in members]), [first_line + index for index in members])
             ids, lengths, scores = (values.numpy()[:, :n] for values in found)
             texts = self._text.decode(ids.reshape(-1, ids.shape[2]), lengths.ravel()).numpy().reshape(lengths.shape)
@@ -138,6 +141,10 @@ class Translator:
                     self._hypothesis(texts[row, k].decode(), scores[row, k], ids[row, k, : lengths[row, k] - 1])
                     for k in np.flatnonzero(lengths[row])
                 ] or results[index]
+
+        # A search is many small ops in a row. A second batch fills the cores while the first waits between them.
+        with concurrent.futures.ThreadPoolExecutor(min(2, cores())) as pool:
+            list(pool.map(run, _batches(sizes, self._decoding.batch_tokens)))
         return results
 
     def _hypothesis(self, text: str, score: float, ids: np.ndarray) -> Hypothesis:
