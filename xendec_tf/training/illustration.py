@@ -59,9 +59,9 @@ class Illustrator:
         rows = [
             ("first parent", " ".join(sources[0].values()), " ".join(targets[0].values())),
             ("second parent", " ".join(sources[1].values()), " ".join(targets[1].values())),
-            ("offspring; [from the second]", " ".join(child_source), " ".join(child_target)),
+            ("offspring", " ".join(child_source), " ".join(child_target)),
         ]
-        board.table(step, "crossover", ("who", "source", "target"), rows)
+        board.table(step, "crossover", ("who", "source; [a piece] is from the second parent", "target"), rows)
         with warnings.catch_warnings(action="ignore"):  # a script that the font lacks is drawn as boxes
             board.image(step, "crossover/alignment", _png(_alignments(family, sources, targets)))
             board.image(step, "crossover/shares", _png(_shares(family, targets, target_span)))
