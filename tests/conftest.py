@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from xendec_tf import cli
 
+os.environ["CUDA_VISIBLE_DEVICES"] = ""  # tests expect a CPU's arithmetic, and start many processes
 cli.import_tensorflow()
 
 from tests import support  # noqa: E402

@@ -66,6 +66,7 @@ def test_both_uses_train(whole, demo_data, tmp_path):
     )
     as_data, as_noise = (f"--gin_file=gin/backtranslation/{name}.gin" for name in ("as_data", "as_noise"))
     assert "has no back-translations" in refusal("train", *train, as_noise, f"--run_dir={tmp_path / 'no'}")
+    assert "--target_lang" in refusal("prepare", f"--data_dir={data}", f"--backtranslated={whole}")
     succeed("prepare", f"--data_dir={data}", f"--backtranslated={whole}", "--target_lang=en")
     corpus = Corpus(data, "xx")
     assert (

@@ -140,6 +140,21 @@ def test_a_frozen_worker_is_noticed(flags, tmp_path):
         assert workers[0].wait(90) == 1 and "error: lost contact with" in log(run, 0), log(run, 0)
 
 
+def test_a_stuck_update_ends_the_process():
+    script = "import time; from xendec_tf.training.watchdog import time_limit\n"
+    script += "with time_limit(600): pass\nwith time_limit(0.1): time.sleep(600)"
+    result = support.python("-c", script)
+    assert result.status == 1 and "more than 0.1 s (Hardware.update_seconds)" in result.err
+
+
+@pytest.mark.slow
+def test_the_step_of_a_machine_with_gpus_compiles_and_learns(flags, tmp_path):
+    """XLA, bfloat16 and two replicas, here on a CPU."""
+    bindings = "Hardware.xla=True", "Hardware.precision='bfloat16'", "Hardware.cpu_devices=2"
+    rows = metrics(finish(1, tmp_path / "run", *flags, "--steps=30", *(f"--gin_param={x}" for x in bindings)))
+    assert rows[-1]["loss"] < 0.85 * rows[0]["loss"]
+
+
 @pytest.mark.slow
 def test_a_worker_that_never_starts_is_named(flags, tmp_path):
     with cluster(2, tmp_path / "run", *flags, "--gin_param=Hardware.startup_seconds=3", absent=[1]) as (chief,):

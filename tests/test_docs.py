@@ -62,7 +62,7 @@ def test_the_papers_experiments_run_at_demo_size(demo_data, demo_text, bleurt_fo
     small += ["Training.steps=2", "Batching.tokens_per_update=96", "Decoding.output_ratio=0", "Decoding.beam_size=2"]
     write("recipe.gin", ["include 'gin/demo.gin'", *small]), write("vectors", ["la 1 0", "lo 0 1"])
     write("mono.xx", (demo_text / "mono.xx").read_text().splitlines()[:60])
-    variables = "RECIPE=recipe.gin DATA=data TARGET=xx MONO=mono.xx REVERSE=Data.reverse=True"
+    variables = "RECIPE=recipe.gin DATA=data RUNS=runs TARGET=xx MONO=mono.xx REVERSE=Data.reverse=True"
     variables += f" BLEURT={bleurt_folder} VECTORS=vectors"
     # The shell expands the page's loops; the commands run in this process, which has imported TensorFlow.
     script = "\n".join(['set -eu; xendec() { echo "$@"; }', variables, *blocks("experiments.md", "sh")[1:]])

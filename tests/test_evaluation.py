@@ -79,7 +79,7 @@ def test_a_run_is_scored_on_its_test_set(trained, demo_text, tmp_path):
 
 
 def test_yisi_by_hand(tmp_path):
-    vectors = write(tmp_path / "vectors", ["3 2", "cat 1 0", "kitten 0.6 0.8", "dog -1 0"])
+    vectors = write(tmp_path / "vectors", ["4 2", "cat 1 0", "kitten 0.6 0.8", "dog -1 0", "cat\u00a0 0 1"])
     # Weights: 1 for a token in both references, log2(2.5) in one, and 2 in none.
     rare = math.log2(2.5)
     recall, precision = (1 + 0.6 * rare) / (1 + rare), (1 + 0.6 * 2) / (1 + 2)

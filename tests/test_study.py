@@ -45,6 +45,8 @@ def test_a_study_trains_scores_and_is_not_repeated(demo_data, tmp_path):
 
     written = output.stat().st_mtime_ns
     assert study(tmp_path, params, "plain").out == first.out and output.stat().st_mtime_ns == written
+    changed = study(tmp_path, [*params, "Model.dropout=0.3"], "plain")
+    assert changed.status == 1 and "not trained with Model.dropout = 0.3" in changed.err
 
 
 def test_a_missing_baseline_is_refused_before_any_training(tmp_path):

@@ -93,6 +93,23 @@ def test_a_saved_config_gives_the_same_run(finished, tmp_path):
 def test_a_finished_run_is_left_as_it_is(tiny, finished, run):
     assert "Finished at update 6" in succeed("train", *tiny, PLAIN, f"--run_dir={run}", "--steps=5").out
     assert steps(run) == [2, 4, 6] and metrics(run) == metrics(finished)
+    result = succeed("train", *tiny, PLAIN, f"--run_dir={run}", "--steps=6", "--gin_param=Model.dropout=0.4")
+    assert "nothing is trained with" in result.err and "Model.dropout = 0.1" in (run / "config.gin").read_text()
+    assert "Crossover.trust_updates has no effect" in result.err and "Noise." not in result.err
+
+
+def test_a_run_keeps_its_method_and_its_origin(trained_copy, finished):
+    again = f"--gin_file={trained_copy / 'config.gin'}", f"--run_dir={trained_copy}"
+    assert "max_trust was 1.0, now 0.0" in refusal("train", *again, "--gin_param=Crossover.max_trust=0")
+    assert "Training.init_from was ''" in refusal("train", *again, f"--init_from={finished}")
+
+
+def test_running_out_of_memory_names_the_remedy(tiny, tmp_path, monkeypatch):
+    def exhausted(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+
+    monkeypatch.setattr(Step, "accumulate", exhausted)
+    assert "Batching.micro_batch_tokens" in refusal("train", *tiny, f"--run_dir={tmp_path}")
 
 
 def test_another_model_objective_or_corpus_is_refused(tiny, run, tmp_path):
@@ -201,6 +218,7 @@ def test_missing_monolingual_text_names_both_remedies(demo_text, tmp_path):
     flags = *TINY, f"--data_dir={tmp_path / 'data'}", f"--run_dir={tmp_path / 'run'}", "--steps=2"
     message = refusal("train", *flags)
     assert "--mono=FILE" in message and "Batching.mono_ratio=0" in message and not (tmp_path / "run").exists()
+    assert "in en. Prepare a folder with --source_mono" in refusal("train", *flags, "--gin_param=Data.reverse=True")
     short = "--gin_param=Batching.row_length=12", "--gin_param=Training.profile=(2, 2)"
     assert (
         "pairs longer than Batching.row_length (12)"
@@ -218,3 +236,21 @@ def test_the_average_is_the_mean(run):
         for name in average:
             np.testing.assert_allclose(average[name], (stored(run, 4)[name] + stored(run, 6)[name]) / 2, atol=1e-7)
     assert json.loads((run / "checkpoints/average/state.json").read_text())["steps"] == [4, 6]
+
+    shutil.copytree(run / "checkpoints/00000006", run / "checkpoints/00000008")
+    result = succeed("translate", f"--run_dir={run}", "--checkpoint=average", f"--input={os.devnull}")
+    assert "the average ends at update 6" in result.err
+
+
+def test_no_folder_is_written_over_by_another_kind(tiny, run, demo_data, tmp_path):
+    assert "is not a run folder" in refusal("train", *tiny, f"--run_dir={demo_data}")
+    assert "is a run folder" in refusal("prepare", "--gin_file=gin/demo.gin", f"--data_dir={run}")
+    mine = support.write(tmp_path / "config.gin", ["# mine"])
+    message = refusal("train", *tiny, f"--run_dir={tmp_path}")
+    assert "holds a config.gin" in message and support.lines(mine) == ["# mine"]
+
+
+def test_too_little_monolingual_text_is_pointed_out(tiny, tmp_path):
+    (tmp_path / "config.gin").touch()  # so that it stops before training
+    result = support.command("train", *tiny, f"--run_dir={tmp_path}", "--gin_param=Batching.mono_ratio=10")
+    assert "mono_ratio is 10, but the folder has text for only 1.0" in result.err

@@ -1,5 +1,6 @@
 """`translate` and `Translator`, on a model that has learnt the demo."""
 
+import gzip
 import os
 import pty
 import subprocess
@@ -25,6 +26,16 @@ def test_lines_in_are_lines_out(trained, translator, sources, tmp_path):
     assert [bool(line) for line in found] == [True, True, False, False, True, True]
     assert [found[0], found[5]] == translator.translate(sources[:2])
     assert "warning: line 2 is cut at the limit of 256 word pieces" in result.err
+
+
+def test_an_output_may_be_gzipped_but_may_not_be_an_input(trained, translator, sources, tmp_path):
+    given, run = write(tmp_path / "in", sources[:2]), f"--run_dir={trained}"
+    assert "would overwrite" in refusal("translate", run, f"--input={given}", f"--output={given}")
+    assert "would overwrite" in refusal(
+        "evaluate", run, f"--source={given}", f"--reference={given}", f"--output={given}"
+    )
+    succeed("translate", run, f"--input={given}", f"--output={given}.gz")
+    assert gzip.decompress((tmp_path / "in.gz").read_bytes()).decode().splitlines() == translator.translate(sources[:2])
 
 
 def test_a_translation_does_not_depend_on_its_batch_mates(translator, sources):

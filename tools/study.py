@@ -86,10 +86,23 @@ class Cores:
         return done.stdout
 
 
+def refuse_other_settings(trial: Trial, settings: list[str]) -> None:
+    """`train` would resume under new settings, and the table would credit them with the old weights."""
+    stored = trial.folder() / "config.gin"
+    earlier = stored.read_text(encoding="utf-8").splitlines() if stored.exists() else settings
+    free = "Training.steps", "Training.run_dir", "Data.data_dir", "Data.download_dir", "Training.init_from", "Decoding."
+    if changed := [line for line in settings if line not in earlier and not line.startswith(free)]:
+        sys.exit(f"error: {trial.folder()} was not trained with {'; '.join(changed)}. Give the system a new name")
+
+
 def train_and_translate(trial: Trial, cores: Cores, which: str) -> None:
     """A model translates each set once: the translations are kept until its settings change."""
     run, record = f"--run_dir={trial.folder()}", trial.folder() / f"{which}.request"
-    request = json.dumps([trial.flags, trial.average])
+    settings = [
+        line for line in cores.run(trial, "train", run, *trial.flags, "--dry_run").splitlines() if " = " in line
+    ]
+    refuse_other_settings(trial, settings)
+    request = json.dumps([settings, trial.average])
     if record.exists() and record.read_text() == request:
         return
     cores.run(trial, "train", run, *trial.flags)

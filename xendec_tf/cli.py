@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gzip
 import logging
 import os
 import signal
@@ -71,9 +72,16 @@ def sampling_flags(flags: argparse.Namespace) -> dict[str, Any]:
 
 
 def import_tensorflow() -> None:
-    """Imports TensorFlow without its start-up notes, some of which no setting turns off."""
-    if "tensorflow" in sys.modules or os.environ.get("TF_CPP_MIN_LOG_LEVEL") in ("0", "1"):
-        return
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # so that `translate` can run beside `train`
+    if "tensorflow" not in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1"):
+        _import_quietly()
+    import tensorflow
+
+    tensorflow.config.experimental.enable_tensor_float_32_execution(False)  # so that float32 is that on a GPU too
+
+
+def _import_quietly() -> None:
+    """Without TensorFlow's start-up notes, some of which no setting turns off."""
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", "KERAS_BACKEND": "tensorflow"}
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     stderr = os.dup(2)
@@ -88,14 +96,20 @@ def import_tensorflow() -> None:
     logging.getLogger("absl").setLevel(logging.ERROR)
 
 
+def refuse_overwriting(output: Path | None, *inputs: Path | None) -> None:
+    if output and output.is_file() and any(path and path.is_file() and path.samefile(output) for path in inputs):
+        raise UserError(f"--output would overwrite the input {output}; name another file")
+
+
 @contextlib.contextmanager
 def output(path: Path | None) -> Iterator[Callable[[str], None]]:
-    """Writes UTF-8 at once to stdout, or to a file that appears when it is whole."""
-    with (
-        contextlib.nullcontext(sys.stdout.buffer)
-        if path is None or path == Path("-")
-        else files.replacing(path) as file
-    ):
+    """Writes UTF-8 at once to stdout, or to a file that appears when it is whole, gzipped if it ends in .gz."""
+    with contextlib.ExitStack() as stack:
+        file: Any = sys.stdout.buffer
+        if path is not None and str(path) not in ("-", "/dev/stdout"):
+            file = stack.enter_context(files.replacing(path))
+            if path.suffix == ".gz":
+                file = stack.enter_context(gzip.GzipFile(path.name, "wb", fileobj=file, mtime=0))
 
         def write(text: str) -> None:
             file.write(text.encode(errors="replace"))
@@ -127,6 +141,10 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], arg
         return 128 + signal.SIGPIPE
     except OSError as error:
         log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+    except Exception as error:
+        if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":  # TensorFlow's
+            raise
+        log.error("out of memory; lower Batching.micro_batch_tokens to train, or Decoding.batch_tokens to translate")
     except KeyboardInterrupt:
         log.error("interrupted")
         return 128 + signal.SIGINT

@@ -9,6 +9,7 @@ import dataclasses
 import importlib
 import importlib.util  # gin uses it without importing it
 import inspect
+import logging
 import math
 import pkgutil
 import re
@@ -28,6 +29,8 @@ from xendec_tf.text.reader import raw_lines
 from xendec_tf.training.settings import Experiment
 
 # The folder that holds gin/: the package when installed from a wheel, else the checkout.
+log = logging.getLogger(__name__)
+
 _HOME = next(folder for folder in Path(__file__).resolve().parents if (folder / "gin" / "demo.gin").is_file())
 
 
@@ -61,13 +64,20 @@ def load(
 ) -> Experiment:
     """Later files win over earlier ones, `bindings` over files, and `overrides` that are not None over all."""
     reader = _Reader()
+    recipe: dict[str, _Bound] = {}
     for name in gin_files:
         reader.read_file(name, ())
+        recipe = recipe or dict(reader.bound)
     for binding in bindings:
         reader.read_text(binding, f"--gin_param={' '.join(binding.split())}", ())
     reader.bound |= {name: _Bound(x, "command line") for name, x in (overrides or {}).items() if x is not None}
     reader.bound.setdefault("Training.run_dir", _Bound("runs/" + "-".join(Path(x).stem for x in gin_files), "default"))
-    return _Builder(reader).build(Experiment)
+    experiment = _Builder(reader).build(Experiment)
+    # A recipe holds constants for any objective, but what is added to it is meant to take effect.
+    for name in sorted(reader.bound.keys() - experiment.bindings().keys()):
+        if "." in name and reader.bound[name] is not recipe.get(name):
+            log.warning("%s: %s has no effect with this objective and corpus", reader.bound[name].place, name)
+    return experiment
 
 
 class _Reader:

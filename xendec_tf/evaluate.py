@@ -87,6 +87,7 @@ def _from_files(flags: argparse.Namespace) -> _Texts:
 
 
 def _from_run(flags: argparse.Namespace) -> _Texts:
+    cli.refuse_overwriting(flags.output, flags.source, flags.reference, flags.baseline)
     cli.import_tensorflow()
     from xendec_tf.evaluation.sets import evaluation_set
     from xendec_tf.translator import Translator

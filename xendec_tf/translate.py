@@ -35,6 +35,7 @@ def _translate(flags: argparse.Namespace) -> None:
     if flags.sample + (flags.n_best is not None) + (flags.target is not None) > 1:
         raise UserError("--sample, --n_best and --target exclude each other")
     paths = (flags.input, flags.target) if flags.target else (flags.input,)
+    cli.refuse_overwriting(flags.output, *paths)
     total = sum(1 for _ in _rows(paths)) if all(path.is_file() for path in paths) else None  # finds faults early
     at_terminal = flags.input == reader.STDIN and sys.stdin.isatty()
     cli.import_tensorflow()

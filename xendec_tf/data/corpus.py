@@ -13,15 +13,6 @@ from xendec_tf.text.vocabulary import Vocabulary
 FORMAT = 1
 MANIFEST = "manifest.json"
 
-_REMEDIES = {
-    "mono": "no monolingual text in the target language. Prepare a folder with --mono=FILE, or train at 0x, on the "
-    "parallel target side, with --gin_param=Batching.mono_ratio=0",
-    "source_mono": "no monolingual text in the source language. Prepare a folder with --source_mono=FILE, or train "
-    "at 0x, on the parallel text, with --gin_param=Batching.mono_ratio=0",
-    "backtranslated": "no back-translations. Make them with `backtranslate`, and add them with `prepare "
-    "--backtranslated=FILE`",
-}
-
 
 class Part(NamedTuple):
     """Aligned sentences. Monolingual text is its own source."""
@@ -64,8 +55,20 @@ class Corpus:
             "backtranslated": f"backtranslated_{self.target_lang}",
         }[stream]
         if name not in self.manifest["parts"]:
-            raise UserError(f"{self.folder} has {_REMEDIES[stream]}")
+            raise UserError(f"{self.folder} has {self._remedy(*name.split('_', 1))}")
         return name, self.manifest["parts"][name]
+
+    def _remedy(self, kind: str, language: str) -> str:
+        if kind == "backtranslated":
+            return (
+                f"no back-translations of {language}. Make them with `backtranslate`, and add them with "
+                f"`prepare --backtranslated=FILE --target_lang={language}`"
+            )
+        flag = "mono" if language == self.manifest["target_lang"] else "source_mono"
+        return (
+            f"no monolingual text in {language}. Prepare a folder with --{flag}=FILE, or train at 0x, on the parallel "
+            "text, with --gin_param=Batching.mono_ratio=0"
+        )
 
     def part(self, stream: str) -> Part:
         name, entry = self.entry(stream)

@@ -37,7 +37,9 @@ def prepare(data: Data) -> Corpus:
         )
     if not is_prepared(folder):
         _refuse_foreign_files(folder)
-        found = data.source.fetch(data.source_lang, data.target_lang, Path(data.download_dir))
+        downloads = Path(data.download_dir)
+        with contextlib.nullcontext() if isinstance(data.source, Files) else files.taking_turns(downloads):
+            found = data.source.fetch(data.source_lang, data.target_lang, downloads)
         with _writing(folder) as staging:
             if not is_prepared(folder):  # another process may have done it while this one waited
                 _publish(staging, _write(staging, data, found))
@@ -47,10 +49,10 @@ def prepare(data: Data) -> Corpus:
     return corpus
 
 
-def add_backtranslations(folder: Path, tables: Sequence[str], target_lang: str | None) -> Corpus:
+def add_backtranslations(folder: Path, tables: Sequence[str], target_lang: str) -> Corpus:
     """Adds pairs of a machine-made source and a real target to a prepared folder."""
     corpus = Corpus(folder)
-    if target_lang not in (None, corpus.source_lang, corpus.target_lang):
+    if target_lang not in (corpus.source_lang, corpus.target_lang):
         raise UserError(f"{folder} holds {corpus.source_lang} and {corpus.target_lang}, not {target_lang}")
     if target_lang == corpus.source_lang:
         corpus = Corpus(folder, corpus.target_lang)
@@ -89,6 +91,8 @@ def _request(data: Data) -> str:
 
 
 def _refuse_foreign_files(folder: Path) -> None:
+    if (folder / "run.json").exists():
+        raise UserError(f"{folder} is a run folder; name a new or empty folder as --data_dir")
     if folder.is_dir() and not (folder / _LOCK).exists() and {x.name for x in folder.iterdir()} - {"lost+found"}:
         raise UserError(f"{folder} holds other files and no {MANIFEST}; name a new or empty folder as --data_dir")
 

@@ -6,6 +6,7 @@ every worker can find any row without reading those before it.
 
 import dataclasses
 import hashlib
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -18,6 +19,8 @@ from xendec_tf.data.pairing import Partners, count_too_long, permuted
 from xendec_tf.data.sentences import Sentences, spans
 from xendec_tf.data.settings import Batching
 from xendec_tf.errors import UserError
+
+log = logging.getLogger(__name__)
 
 WINDOW_PAIRS = 16_384
 
@@ -160,4 +163,9 @@ def open_stream(corpus: Corpus, streams: Streams, batching: Batching, seed: int)
         limited = batching.mono_ratio and streams.second != "parallel"
         limit = round((batching.mono_ratio or 0) * corpus.entry("parallel")[1]["kept"]) if limited else None
         second = Partners(parts.pop(), batching.row_length, limit)
+        if limit and second.count < 0.9 * limit:
+            reached = (batching.mono_ratio or 0) * second.count / limit
+            log.warning(
+                "Batching.mono_ratio is %g, but the folder has text for only %.1f", batching.mono_ratio, reached
+            )
     return Stream(parts, second, batching.row_length, seed)

@@ -65,7 +65,8 @@ def with_word_vectors(hypotheses: Sequence[Tokens], references: Sequence[Tokens]
 def _read_vectors(path: Path, tokens: Iterable[str]) -> tuple[dict[str, np.ndarray], int]:
     """word2vec's or GloVe's text format. Keeps only the words that are needed."""
     wanted = {form for token in tokens for form in (token, token.lower())}
-    vectors, width = {}, 0
+    vectors: dict[str, np.ndarray] = {}
+    width = 0
     for number, line in enumerate(read_lines(path), 1):
         if not line or (width and line.partition(" ")[0] not in wanted):
             continue
@@ -81,7 +82,7 @@ def _read_vectors(path: Path, tokens: Iterable[str]) -> tuple[dict[str, np.ndarr
             vector = np.zeros(0)
         if not 0 < len(vector) == width or not np.isfinite(vector).all():
             raise UserError(f"{path}, line {number}: not a word and its vector, in word2vec's text format")
-        vectors[word] = vector
+        vectors.setdefault(word, vector)  # the common spelling comes first, and a rare one may normalise to it
     if not width:
         raise UserError(f"{path} holds no word vectors")
     return vectors, width

@@ -138,7 +138,9 @@ class Checkpoints:
         if name == AVERAGE:
             if not (self.folder / AVERAGE).is_dir():
                 raise UserError(f"{self.folder.parent} has no average yet; make one with the `average` command")
-            files.read_json(self.folder / AVERAGE / STATE, FORMAT)
+            last = files.read_json(self.folder / AVERAGE / STATE, FORMAT)["steps"][-1]
+            if last < max(self.steps(), default=0):
+                log.warning("the average ends at update %d, and the run has gone on; run `average` again", last)
             return load(self.folder / AVERAGE)
         if not (str(name).isdecimal() and int(name) in self.steps()):
             raise UserError(f"no checkpoint {name!r}: choose best, last, average or one of the steps {self.steps()}")

@@ -1,6 +1,7 @@
 """The workers of a run: finding them, agreeing with them, and noticing when one is gone."""
 
 import contextlib
+import faulthandler
 import json
 import logging
 import os
@@ -106,12 +107,12 @@ def _connect(
     )
     options = tf.distribute.experimental.CommunicationOptions(implementation="NCCL" if has_gpu() else "RING")
     handler = signal.getsignal(signal.SIGTERM)
-    # Should a worker die just now, only a signal's default action can end the wait.
-    signal.alarm(round(hardware.startup_seconds) + 60)
+    # Should a worker die just now, TensorFlow waits and holds the interpreter. This timer does not need it.
+    faulthandler.dump_traceback_later(hardware.startup_seconds + 60, exit=True)
     try:
         return tf.distribute.MultiWorkerMirroredStrategy(resolver, options)
     finally:
-        signal.alarm(0)
+        faulthandler.cancel_dump_traceback_later()
         signal.signal(signal.SIGTERM, handler)  # TensorFlow has put in its own, which swallows the signal
 
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import logging
 import mmap
 import os
 import platform
@@ -10,6 +11,8 @@ from pathlib import Path
 import tensorflow as tf
 
 from xendec_tf.training.settings import Hardware
+
+log = logging.getLogger(__name__)
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
@@ -36,9 +39,12 @@ def uses_xla(hardware: Hardware) -> bool:
 
 @functools.cache
 def configure() -> None:
-    """Process-wide settings for training."""
-    if not has_gpu():
-        tf.config.experimental.enable_op_determinism()
+    """Process-wide settings for training on a CPU."""
+    if has_gpu():
+        return
+    if Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        log.warning('TensorFlow sees no GPU, though there is an NVIDIA driver; install "tensorflow[and-cuda]"')
+    tf.config.experimental.enable_op_determinism()
     if platform.libc_ver()[0] == "glibc":
         _tune_heap(ctypes.CDLL(None))
 

@@ -20,6 +20,7 @@ from xendec_tf.training.cluster import Cluster, join
 from xendec_tf.training.settings import Experiment, Training
 from xendec_tf.training.step import Step
 from xendec_tf.training.update import Updater, feed
+from xendec_tf.training.watchdog import time_limit
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def train(experiment: Experiment) -> tuple[Progress, bool]:
         pretrained = start.pretrained(experiment, run)
         _check_agreement(cluster, experiment, run)
         if cluster.is_chief:
-            stack.enter_context(start.claim(run, experiment.config()))
+            stack.enter_context(start.claim(run, experiment))
 
         step = Step(experiment, corpus.vocabulary.starts_word(), cluster.strategy, dtype)
         progress = _resume(cluster, step, run) or start.begin(step, experiment, pretrained)
@@ -73,10 +74,11 @@ def _loop(
             finished = progress.step >= training.steps or 0 < training.patience <= progress.stale_validations
             if finished or stop:
                 break
-            work = next(works)
-            if chief:
-                chief.monitor.before_update()
-            figures, stop = update(work, lambda: bool(signals))
+            with time_limit(experiment.hardware.update_seconds) if cluster.workers > 1 else contextlib.nullcontext():
+                work = next(works)
+                if chief:
+                    chief.monitor.before_update()
+                figures, stop = update(work, lambda: bool(signals))
             if chief and figures:
                 chief.monitor.after_update(figures, work.counts)
                 if progress.step % training.save_every == 0:
@@ -115,7 +117,7 @@ def _announce(run: Run, step: Step, stream: Stream, budget: Budget, cluster: Clu
     parameters = sum(weight.shape.num_elements() for weight in step.weights.values())
     log.info(
         f"{type(step.objective).__name__}, {run.source_lang} to {run.target_lang}: {parameters:,} parameters in "
-        f"{step.dtype.name}, {stream.count - stream.too_long:,} examples"
+        f"{step.dtype.name} on {'GPU' if hardware.has_gpu() else 'CPU'}, {stream.count - stream.too_long:,} examples"
         + (f" and {stream.second.count:,} second parents" if stream.second else "")
     )
     log.info(

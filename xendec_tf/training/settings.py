@@ -42,10 +42,11 @@ class Hardware:
     cpu_devices: int = 1
     startup_seconds: float = 600.0
     silence_seconds: float = 60.0
+    update_seconds: float = 3600.0
 
     def __post_init__(self) -> None:
         errors.require_choice(self, "precision", "auto", "float32", "bfloat16", "float16")
-        errors.require_positive(self, "cpu_devices", "startup_seconds", "silence_seconds")
+        errors.require_positive(self, "cpu_devices", "startup_seconds", "silence_seconds", "update_seconds")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -92,6 +93,9 @@ class Experiment:
         """Every parameter in use, with its value in gin's syntax."""
         sections = (getattr(self, field.name) for field in dataclasses.fields(self))
         return dict(binding for section in sections for binding in _bindings(section))
+
+    def objective_bindings(self) -> dict[str, str]:
+        return dict(_bindings(self.training.objective))
 
     def config(self) -> str:
         """A gin file that gives this experiment again."""

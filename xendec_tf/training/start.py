@@ -9,14 +9,15 @@ from pathlib import Path
 from typing import Any
 
 from xendec_tf import files
-from xendec_tf.data.corpus import Corpus
+from xendec_tf.data.corpus import MANIFEST, Corpus
 from xendec_tf.data.stream import stored_streams
 from xendec_tf.errors import UserError
 from xendec_tf.model.transformer import initialise
 from xendec_tf.storage import arrays, run_folder
 from xendec_tf.storage.checkpoints import OPTIMIZER, WEIGHTS, Checkpoints, Progress
 from xendec_tf.storage.run_folder import Run
-from xendec_tf.training.settings import Experiment
+from xendec_tf.text import vocabulary
+from xendec_tf.training.settings import Experiment, Training
 from xendec_tf.training.step import Step
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,7 @@ def describe(experiment: Experiment, corpus: Corpus) -> Run:
         "corpus": {name: f"{part['kept']} lines, {part['fingerprint']}" for name, part in parts.items()},
         "Training.objective": type(training.objective).__name__,
         "Training.seed": training.seed,
+        **experiment.objective_bindings(),
         # The cursor counts rows, which these decide.
         "Batching.row_length": batching.row_length,
         "Batching.mono_ratio": batching.mono_ratio,
@@ -56,8 +58,8 @@ def checksum(experiment: Experiment, run: Run) -> int:
     return zlib.crc32(repr((shared, run.identity)).encode())
 
 
-def _weights_identity(shape: dict[str, int], vocabulary: str) -> dict[str, Any]:
-    return {f"Model.{name}": value for name, value in shape.items()} | {"vocabulary": vocabulary[:16]}
+def _weights_identity(shape: dict[str, int], fingerprint: str) -> dict[str, Any]:
+    return {f"Model.{name}": value for name, value in shape.items()} | {"vocabulary": fingerprint[:16]}
 
 
 def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
@@ -67,20 +69,33 @@ def _differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def claim(run: Run, config: str) -> Iterator[None]:
+def claim(run: Run, experiment: Experiment) -> Iterator[None]:
     """Locks the folder, and writes the description unless it contradicts the checkpoints there."""
+    found = {path.name for path in run.folder.glob("*")}
+    ours = found & {run_folder.DESCRIPTION, run_folder.LOCK} and MANIFEST not in found
+    if not ours and (clash := found & {MANIFEST, run_folder.CONFIG, run_folder.METRICS, vocabulary.FILE_NAME}):
+        raise UserError(f"{run.folder} is not a run folder, and holds a {min(clash)}; name another --run_dir")
     run.folder.mkdir(parents=True, exist_ok=True)
     with files.locked(
         run.folder / run_folder.LOCK, f"another trainer is using {run.folder}; stop it, or name another --run_dir"
     ):
-        if run.checkpoints.steps():
-            earlier = Run.open(run.folder)
-            if refused := _differences(earlier.identity, run.identity):
-                raise UserError(f"cannot resume {run.folder}: {refused}. Name another --run_dir for a new run")
-            if changed := _differences(earlier.settings, run.settings):
-                log.info("Changed since the last start: %s", changed)
-        run.write(config)
+        if not run.checkpoints.steps() or _takes_effect(run, Run.open(run.folder), experiment.training):
+            run.write(experiment.config())
         yield
+
+
+def _takes_effect(run: Run, earlier: Run, training: Training) -> bool:
+    """Whether the new settings will describe the run. Refuses those that contradict it."""
+    origin = {"Training.init_from": repr(training.init_from)} if training.init_from else {}
+    if refused := _differences(earlier.settings | earlier.identity, run.identity | origin):
+        raise UserError(f"cannot resume {run.folder}: {refused}. Name another --run_dir for a new run")
+    learning = {name: x for name, x in run.settings.items() if name.startswith(("Model.", "Optimizer.", "Batching."))}
+    if run.checkpoints.steps()[-1] >= training.steps and (idle := _differences(earlier.settings, learning)):
+        log.warning("the run is finished, so nothing is trained with these changes: %s", idle)
+        return False
+    if changed := _differences(earlier.settings, run.settings):
+        log.info("Changed since the last start: %s", changed)
+    return True
 
 
 def pretrained(experiment: Experiment, run: Run) -> Run | None:

@@ -28,6 +28,26 @@ def _answers(address: str) -> bool | None:
     return True
 
 
+@contextlib.contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Ends the process if an update hangs. A worker stuck in a GPU kernel or a read still answers on its port."""
+
+    def end() -> None:
+        log.error(
+            "an update took more than %g s (Hardware.update_seconds), so a worker or its GPU is stuck. "
+            "The same commands resume from the last checkpoint",
+            seconds,
+        )
+        os._exit(1)
+
+    timer = threading.Timer(seconds, end)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
 class Watchdog:
     """Tries the ports that the cluster's description names. The chief watches all others, and they watch the chief."""
 
