@@ -19,12 +19,18 @@ from xendec_tf.errors import UserError
 from xendec_tf.training.cluster import find_workers
 from xendec_tf.training.roll_call import meet
 
-LOSSES = "loss/parallel", "loss/mono", "loss/mixed", "gradient_norm", "tokens/mixed"
+LOSSES = "loss/parallel", "loss/mono", "loss/mixed", "tokens/mixed"
 
 
 @pytest.fixture(scope="module")
-def flags(demo_data):
+def learning(demo_data):
     return [*TINY, f"--data_dir={demo_data}", "--save_every=5", "--gin_param=Training.validate_every=10"]
+
+
+@pytest.fixture(scope="module")
+def flags(learning):
+    """Clusters sum in different orders. At a high rate, that rounding grows past the tolerance within 20 updates."""
+    return [*learning, "--gin_param=Optimizer.rate_factor=0.03"]
 
 
 @contextlib.contextmanager
@@ -58,6 +64,8 @@ def assert_same_losses(run, reference, count):
     assert [row["step"] for row in rows] == list(range(1, count + 1))
     for row, expected in zip(rows, metrics(reference), strict=False):
         assert [row[name] for name in LOSSES] == pytest.approx([expected[name] for name in LOSSES], abs=1e-5)
+        # Once the weights differ in their last bits, a ReLU at its kink can open on one side alone.
+        assert row["gradient_norm"] == pytest.approx(expected["gradient_norm"], rel=1e-5 if row["step"] == 1 else 1e-3)
 
 
 @pytest.fixture(scope="module")
@@ -148,10 +156,10 @@ def test_a_stuck_update_ends_the_process():
 
 
 @pytest.mark.slow
-def test_the_step_of_a_machine_with_gpus_compiles_and_learns(flags, tmp_path):
+def test_the_step_of_a_machine_with_gpus_compiles_and_learns(learning, tmp_path):
     """XLA, bfloat16 and two replicas, here on a CPU."""
     bindings = "Hardware.xla=True", "Hardware.precision='bfloat16'", "Hardware.cpu_devices=2"
-    rows = metrics(finish(1, tmp_path / "run", *flags, "--steps=30", *(f"--gin_param={x}" for x in bindings)))
+    rows = metrics(finish(1, tmp_path / "run", *learning, "--steps=30", *(f"--gin_param={x}" for x in bindings)))
     assert rows[-1]["loss"] < 0.85 * rows[0]["loss"]
 
 
@@ -184,8 +192,8 @@ OBJECTIVES = ["denoising", "mass", "bart", "adversarial", "mixup", "parallel_cro
 
 @pytest.mark.slow
 @pytest.mark.parametrize("objective", OBJECTIVES)
-def test_every_objective_resumes_exactly_and_on_two_workers_and_exports(flags, tmp_path, objective):
-    flags = *flags, f"--gin_file=gin/objectives/{objective}.gin", "--gin_param=Training.validate_every=0"
+def test_every_objective_resumes_exactly_and_on_two_workers_and_exports(learning, tmp_path, objective):
+    flags = *learning, f"--gin_file=gin/objectives/{objective}.gin", "--gin_param=Training.validate_every=0"
     whole, parts = tmp_path / "whole", tmp_path / "parts"
     support.succeed("train", *flags, f"--run_dir={whole}", "--steps=150", "--gin_param=Training.keep=99")
     first, last = metrics(whole)[0], metrics(whole)[-1]

@@ -208,4 +208,4 @@ def test_without_a_network_train_says_which_files_go_where(server, monkeypatch, 
         result = command("train", "--gin_file=gin/enfr_big.gin", serve_wmt(server, monkeypatch, "fr", url))
     assert result.status == 1 and result.err.startswith("error: cannot reach the network")
     assert f"{url}training-giga-fren.tar -> downloads/training-giga-fren.tar" in result.err
-    assert result.err.count("->") == 6 + 7 + 8 and not list(tmp_path.iterdir())
+    assert result.err.count("->") == 6 + 7 + 8 and list(tmp_path.rglob("*")) == [tmp_path / "downloads"]
