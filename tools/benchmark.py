@@ -18,9 +18,9 @@ SMALL = "--layers 2 --d_model 256 --ffn 1024 --heads 4 --vocab 8000 --length 32"
 
 # Name: whose Python runs it, and the script with its flags. Those that are compared stand next to each other.
 JOBS = {
-    "f2_float32": ("ours", f"time_step.py {STEP} --precision float32"),
+    "f2_bfloat16": ("ours", f"time_step.py {STEP} --precision bfloat16"),
     "lingvo_f2": ("lingvo", f"peers/time_lingvo.py {STEP} --objective xendec --no_checks"),
-    "f2": ("ours", f"time_step.py {STEP}"),
+    "f2_float32": ("ours", f"time_step.py {STEP} --precision float32"),
     "plain_4096": ("ours", f"time_step.py {STEP} --objective transformer --accumulation 2"),
     "lingvo_plain": ("lingvo", f"peers/time_lingvo.py {STEP} --objective transformer --no_checks"),
     "plain": ("ours", f"time_step.py {STEP} --objective transformer"),
@@ -38,6 +38,8 @@ JOBS = {
     "lines_10": ("ours", f"time_translation.py {SMALL} --lines 1280"),
 }
 PLAIN_PEERS = "lingvo_plain", "pytorch_bfloat16", "pytorch", "opennmt_plain"
+HAS_BFLOAT16 = bool({"avx512_bf16", "amx_bf16"} & set(Path("/proc/cpuinfo").read_text().split()))
+F2 = "f2_bfloat16" if HAS_BFLOAT16 else "f2_float32"  # as `train` would choose
 
 Turn = dict[str, dict[str, float]]
 
@@ -59,14 +61,14 @@ def against_fastest(turn: Turn) -> float:
 
 
 ROWS: dict[str, Callable[[Turn], float]] = {
-    "F2 step: speed against Lingvo's": time_of("lingvo_f2", "f2"),
-    "F2 step: peak memory against Lingvo's": ratio_of("f2", "lingvo_f2"),
+    "F2 step, ours in bfloat16: speed against Lingvo's": time_of("lingvo_f2", "f2_bfloat16"),
+    "F2 step, ours in bfloat16: peak memory against Lingvo's": ratio_of("f2_bfloat16", "lingvo_f2"),
     "Plain Transformer step: speed against the fastest peer's": against_fastest,
     "F2 step, both in float32: speed against Lingvo's": time_of("lingvo_f2", "f2_float32"),
     "F2 step, both in float32: peak memory against Lingvo's": ratio_of("f2_float32", "lingvo_f2"),
-    "Updates a second: F2 at 3 x 2,048 tokens over plain at 4,096": time_of("plain_4096", "f2"),
+    "Updates a second: F2 at 3 x 2,048 tokens over plain at 4,096": time_of("plain_4096", F2),
     "Share of positions that hold real tokens": lambda turn: turn["pipeline"]["fill"],
-    "Tokens a second: the pipeline over the step": ratio_of("pipeline", "f2", "parallel_tokens_per_second"),
+    "Tokens a second: the pipeline over the step": ratio_of("pipeline", F2, "parallel_tokens_per_second"),
     "Beam-4 translation: speed against OpenNMT-tf's": time_of("opennmt_beam", "beam"),
     "int8 CTranslate2: speed against our SavedModel's": time_of("saved_model", "int8"),
     "Ten times the accumulation: time": time_of("accumulate_10", "accumulate_1"),
@@ -97,7 +99,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, metavar="DIR", help="holds the environments lingvo/, opennmt/, pytorch/")
     parser.add_argument("--turns", type=int, default=3)
-    parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=list(JOBS), metavar="JOB")
+    suited = [name for name in JOBS if HAS_BFLOAT16 or "bfloat16" not in name]
+    parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=suited, metavar="JOB")
     flags = parser.parse_args()
     turns: list[Turn] = [{} for _ in range(flags.turns)]
     for turn in turns:
