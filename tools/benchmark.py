@@ -5,6 +5,7 @@ Needs an idle machine. docs/performance.md says how to install the peers.
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -102,6 +103,7 @@ def main() -> None:
     suited = [name for name in JOBS if HAS_BFLOAT16 or "bfloat16" not in name]
     parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=suited, metavar="JOB")
     flags = parser.parse_args()
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # we turn it on, so the peers get it too
     turns: list[Turn] = [{} for _ in range(flags.turns)]
     for turn in turns:
         for name in flags.jobs:

@@ -5,6 +5,7 @@ import contextlib
 import gzip
 import logging
 import os
+import platform
 import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -73,6 +74,8 @@ def sampling_flags(flags: argparse.Namespace) -> dict[str, Any]:
 
 def import_tensorflow() -> None:
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # so that `translate` can run beside `train`
+    if platform.machine() == "x86_64":  # TensorFlow leaves oneDNN off on older CPUs, but it is faster there too
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "tensorflow" not in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1"):
         _import_quietly()
     import tensorflow
