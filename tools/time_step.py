@@ -35,8 +35,9 @@ def measure(flags: argparse.Namespace) -> list[float]:
     from xendec_tf import config
     from xendec_tf.data.stream import Cursor
     from xendec_tf.training import hardware, start
+    from xendec_tf.training.feed import Work
     from xendec_tf.training.step import Step
-    from xendec_tf.training.update import Updater, Work
+    from xendec_tf.training.update import Updater
 
     sizes = {"layers": flags.layers, "width": flags.d_model, "ffn_width": flags.ffn, "heads": flags.heads}
     experiment = config.load(
@@ -75,7 +76,6 @@ def main() -> None:
     for name, default in SIZES.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--steps", type=int, default=7, help=f"in all; the first {WARM_UP} are not timed")
-    parser.add_argument("--no_checks", action="store_true", help="for Lingvo's sake; our checks are always on")
     parser.add_argument("--precision", default="auto", choices=["auto", "float32", "bfloat16", "float16"])
     parser.add_argument("--accumulation", type=int, default=1, help="micro-batches an update")
     parser.add_argument("--gin_param", action="append", default=[])

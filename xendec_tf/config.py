@@ -28,9 +28,9 @@ from xendec_tf.objectives.base import Objective
 from xendec_tf.text.reader import raw_lines
 from xendec_tf.training.settings import Experiment
 
-# The folder that holds gin/: the package when installed from a wheel, else the checkout.
 log = logging.getLogger(__name__)
 
+# The folder that holds gin/: the package when installed from a wheel, else the checkout.
 _HOME = next(folder for folder in Path(__file__).resolve().parents if (folder / "gin" / "demo.gin").is_file())
 
 

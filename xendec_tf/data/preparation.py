@@ -15,7 +15,8 @@ from typing import Any
 from xendec_tf import files, progress
 from xendec_tf.data import filters
 from xendec_tf.data.corpus import FORMAT, MANIFEST, Corpus, is_prepared
-from xendec_tf.data.filters import PartWriter, Row
+from xendec_tf.data.filters import Row
+from xendec_tf.data.part_writer import PartWriter, moses_pool, tokenize
 from xendec_tf.data.settings import Data, Files, existing, parallel_paths
 from xendec_tf.errors import UserError
 from xendec_tf.text import vocabulary as vocabularies
@@ -194,11 +195,8 @@ def _learn_vocabulary(sample: list[Row], held_out: frozenset[str], data: Data) -
         raise UserError(f"nothing is left of {len(sample):,} training pairs; dropped: {filters.describe(dropped)}")
     sides = [[pair[side] for pair in pairs] for side in range(2)]
     if data.moses:
-        with filters.moses_pool() as pool:
-            sides = [
-                filters.tokenize(pool, sides[0], data.source_lang),
-                filters.tokenize(pool, sides[1], data.target_lang),
-            ]
+        with moses_pool() as pool:
+            sides = [tokenize(pool, sides[0], data.source_lang), tokenize(pool, sides[1], data.target_lang)]
     log.info("Learning %s word pieces from %s pairs", f"{data.vocab_size:,}", f"{len(pairs):,}")
     vocabulary = Vocabulary.learn(itertools.chain(*sides), data.vocab_size)
     if vocabulary.size < data.vocab_size:

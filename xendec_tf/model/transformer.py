@@ -39,7 +39,7 @@ class Transformer(Layer):
 
     def __init__(self, model: Model, vocab_size: int) -> None:
         super().__init__()
-        self.model, self.vocab_size = model, vocab_size
+        self.model = model
         self.tables = Tables(model, vocab_size)
         self.encoder = Encoder(model)
         self.decoder = MixtureDecoder(model)

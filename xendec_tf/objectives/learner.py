@@ -38,7 +38,7 @@ class Learner:
     loss_scale: tf.Tensor
     add_gradient: Callable[[tf.Variable, Gradient], Any]
     sums: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)
-    exhibits: dict[str, Any] = dataclasses.field(default_factory=dict)
+    exhibits: dict[str, Any] = dataclasses.field(default_factory=dict)  # for TensorBoard and for tests
     _done: list[Any] = dataclasses.field(default_factory=list)
 
     def learn(self, name: str, example: Example, weight: float = 1.0) -> Outcome:

@@ -17,9 +17,10 @@ from xendec_tf.training import hardware, start
 from xendec_tf.training.budget import Budget
 from xendec_tf.training.chief import Chief
 from xendec_tf.training.cluster import Cluster, join
+from xendec_tf.training.feed import feed
 from xendec_tf.training.settings import Experiment, Training
 from xendec_tf.training.step import Step
-from xendec_tf.training.update import Updater, feed
+from xendec_tf.training.update import Updater
 from xendec_tf.training.watchdog import time_limit
 
 log = logging.getLogger(__name__)

@@ -1,19 +1,14 @@
 """One update, with its guards: loss scaling, and the refusal of what is not finite."""
 
-import concurrent.futures
 import logging
 import math
-from collections.abc import Callable, Generator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable
 
 import tensorflow as tf
 
-from xendec_tf.batch import Batch
-from xendec_tf.data.stream import Cursor, Stream
 from xendec_tf.errors import UserError
-from xendec_tf.objectives.base import Objective
 from xendec_tf.storage.checkpoints import Progress
-from xendec_tf.training.budget import Budget
+from xendec_tf.training.feed import Work
 from xendec_tf.training.settings import Experiment
 from xendec_tf.training.step import Step
 
@@ -21,35 +16,6 @@ log = logging.getLogger(__name__)
 
 SCALE_GROWTH_UPDATES = 2000
 MAX_SCALE = 2.0**24
-
-
-class Work(NamedTuple):
-    """This worker's part of an update."""
-
-    rounds: list[list[Batch]]  # in each, a micro-batch for each local replica
-    counts: dict[str, int]  # the real tokens of each loss, over all workers
-    end: Cursor
-
-
-def feed(
-    stream: Stream, start: Cursor, budget: Budget, objective: Objective, replicas: int, local: Sequence[int]
-) -> Generator[Work, None, None]:
-    """Endless work for the replicas numbered `local`, made one update ahead."""
-
-    def make(cursor: Cursor) -> Work:
-        plan = stream.plan(cursor, budget.rows)
-        rounds = [
-            [stream.batch(plan, turn * replicas + replica, budget.micro_batch_rows) for replica in local]
-            for turn in range(budget.accumulation(replicas))
-        ]
-        return Work(rounds, {name: int(n) for name, n in objective.token_counts(plan.lengths).items()}, plan.end)
-
-    with concurrent.futures.ThreadPoolExecutor(1) as maker:
-        coming = maker.submit(make, start)
-        while True:
-            work = coming.result()
-            coming = maker.submit(make, work.end)
-            yield work
 
 
 class Updater:
