@@ -35,6 +35,13 @@ def test_tokenized_bleu_is_multi_bleu_perls(case, scored):
     )
 
 
+@pytest.mark.parametrize("language", ["zh", "zh-CN", "ja"])
+def test_a_script_without_spaces_is_scored_by_character(language, scored):
+    scores = scored(["今天天气很好我们去学校"], ["今天天气很好我们去公园"], f"--target_lang={language}")
+    expected = 100 * (9 / 11 * 8 / 10 * 7 / 9 * 6 / 8) ** 0.25
+    assert (scores["tokenized_bleu"], scores["sacrebleu"]) == pytest.approx((expected, expected))
+
+
 def test_case_compounds_and_signatures(scored):
     hypotheses = ["Der Vize-Kanzler sagt: „Nein, danke.“", "zwei Hunde spielen heute im Schnee."]
     plain, lower, split = (scored(hypotheses, REFERENCES, *x) for x in ([], ["--lowercase"], ["--split_compounds"]))

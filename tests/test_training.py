@@ -199,6 +199,13 @@ def test_patience_and_the_best_survive_a_stop(tiny, tmp_path, monkeypatch):
     assert "Finished at update 10" in succeed("train", *flags).out
 
 
+def test_a_bleu_of_zero_uses_no_patience(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(Validator, "__call__", lambda _: ({"validation_bleu": 0.0, "validation_loss": 1.0}, []))
+    rules = (f"--gin_param=Training.{x}" for x in ("validate_every=1", "patience=1"))
+    succeed("train", *tiny, PLAIN, f"--run_dir={tmp_path}", "--steps=4", *rules)
+    assert Checkpoints(tmp_path).progress(4).best == 4
+
+
 def test_fine_tuning_starts_from_the_other_runs_weights_at_update_0(tiny, finished, tmp_path):
     flags = *tiny, PLAIN, f"--init_from={finished}", "--steps=1"
     assert "Model.layers was 1, now 2" in refusal(

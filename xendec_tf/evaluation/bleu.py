@@ -14,7 +14,8 @@ from xendec_tf.text import moses
 
 _TOKEN = re.compile(r"[^ \t\n\r\f\v]+")
 _HYPHEN = re.compile(r"(\S)-(\S)")
-_SACREBLEU_TOKENIZERS = {"zh": "zh", "ja": "char", "ko": "char"}  # MeCab is not a dependency
+_UNSPACED = "zh", "yue", "ja", "th", "lo", "km", "my", "bo"  # Moses would leave a whole clause as one token
+_SACREBLEU_TOKENIZERS = dict.fromkeys((*_UNSPACED, "ko"), "char") | {"zh": "zh"}  # MeCab is not a dependency
 
 
 def normalise_tokenized(line: str) -> str:
@@ -42,8 +43,20 @@ class Scoring:
     pretokenized: bool = False
     split_compounds: bool = False
 
+    @property
+    def _primary(self) -> str:
+        """The language without its region or script: zh for zh-CN."""
+        return re.split("[-_]", self.language.lower())[0]
+
+    @property
+    def _tokenizer(self) -> str:
+        return "none" if self.pretokenized else "char" if self._primary in _UNSPACED else f"moses-{self.language}"
+
     def tokens(self, lines: Sequence[str]) -> list[list[str]]:
-        lines = lines if self.pretokenized else moses.tokenize(lines, self.language)
+        if self._tokenizer == "char":
+            lines = [" ".join(line) for line in lines]
+        elif not self.pretokenized:
+            lines = moses.tokenize(lines, self.language)
         return [_TOKEN.findall(line.lower() if self.lowercase else line) for line in lines]
 
     def tokenized(self, lines: Sequence[str]) -> list[str]:
@@ -59,7 +72,7 @@ class Scoring:
                 raise UserError(f"{len(hypotheses)} hypotheses, but {len(references)} references; they must be aligned")
         if not references:
             raise UserError("there are no lines to score")
-        tokenizer = "none" if self.pretokenized else _SACREBLEU_TOKENIZERS.get(self.language, "13a")
+        tokenizer = "none" if self.pretokenized else _SACREBLEU_TOKENIZERS.get(self._primary, "13a")
         plain = [list(system) for system in systems], list(references)
         multi_bleu = BLEU(tokenize="none", smooth_method="none", force=True)
         return {
@@ -76,6 +89,5 @@ class Scoring:
         return scores
 
     def _signature(self) -> str:
-        tokenizer = "none" if self.pretokenized else f"moses-{self.language}"
         case, compounds = "lc" if self.lowercase else "mixed", "split" if self.split_compounds else "whole"
-        return f"multi-bleu|case:{case}|tok:{tokenizer}|compounds:{compounds}|smooth:none"
+        return f"multi-bleu|case:{case}|tok:{self._tokenizer}|compounds:{compounds}|smooth:none"

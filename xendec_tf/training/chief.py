@@ -46,7 +46,7 @@ class Chief(contextlib.AbstractContextManager):
         bleu = figures["validation_bleu"]
         if not scheduled:
             progress.final_bleu = bleu
-        elif progress.best_bleu is None or bleu > progress.best_bleu:
+        elif not progress.best_bleu or bleu > progress.best_bleu:  # BLEU stays 0 until a 4-gram is right
             progress.best_step, progress.best_bleu, progress.stale_validations = progress.step, bleu, 0
         else:
             progress.stale_validations += 1
