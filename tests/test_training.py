@@ -196,7 +196,8 @@ def test_patience_and_the_best_survive_a_stop(tiny, tmp_path, monkeypatch):
     assert support.command("train", *flags).status == 143 and state(tmp_path, 6)["stale_validations"] == 1
     assert "Finished at update 10, early" in succeed("train", *flags).out
     assert steps(tmp_path) == [4, 8, 10] and Checkpoints(tmp_path).progress(10).best == 4
-    assert "Finished at update 10" in succeed("train", *flags).out
+    again = succeed("train", *flags, "--gin_param=Model.dropout=0.4")
+    assert "Finished at update 10" in again.out and "Model.dropout = 0.1" in (tmp_path / "config.gin").read_text()
 
 
 def test_a_bleu_of_zero_uses_no_patience(tiny, tmp_path, monkeypatch):

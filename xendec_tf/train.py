@@ -46,7 +46,9 @@ def _train(flags: argparse.Namespace) -> int:
     if not finished:
         print(f"Stopped at update {progress.step}, saved in {experiment.run_dir}; the same command resumes")
         return cli.STOPPED
-    early = ", early: validation stopped improving" if progress.step < experiment.training.steps else ""
+    early = (
+        ", early: validation stopped improving (Training.patience)" if progress.step < experiment.training.steps else ""
+    )
     print(f"Finished at update {progress.step}{early}. The run is in {experiment.run_dir}")
     return 0
 

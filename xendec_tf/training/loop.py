@@ -72,7 +72,7 @@ def _loop(
                 progress.validated_step = progress.step
                 progress.stale_validations = cluster.chiefs(progress.stale_validations)
                 stop = cluster.total(len(signals)) > 0
-            finished = progress.step >= training.steps or 0 < training.patience <= progress.stale_validations
+            finished = training.ends_at(progress.step, progress.stale_validations)
             if finished or stop:
                 break
             with time_limit(experiment.hardware.update_seconds) if cluster.workers > 1 else contextlib.nullcontext():

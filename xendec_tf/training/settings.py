@@ -74,6 +74,9 @@ class Training:
         ordered = self.profile is None or 1 <= self.profile[0] <= self.profile[1]
         errors.require(self, "profile", ordered, "(first update, last update), counted from 1")
 
+    def ends_at(self, step: int, stale_validations: int) -> bool:
+        return step >= self.steps or 0 < self.patience <= stale_validations
+
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:

@@ -88,9 +88,15 @@ def _takes_effect(run: Run, earlier: Run, training: Training) -> bool:
     """Whether the new settings will describe the run. Refuses those that contradict it."""
     origin = {"Training.init_from": repr(training.init_from)} if training.init_from else {}
     if refused := _differences(earlier.settings | earlier.identity, run.identity | origin):
-        raise UserError(f"cannot resume {run.folder}: {refused}. Name another --run_dir for a new run")
+        raise UserError(
+            f"cannot resume {run.folder}: {refused}. Name another --run_dir for a new run, or go on as before with "
+            f"--gin_file={run.folder / run_folder.CONFIG}"
+        )
+    last, stale = run.checkpoints.steps()[-1], 0
+    with contextlib.suppress(arrays.DamagedError):  # resuming reports that
+        stale = run.checkpoints.progress(last).stale_validations
     learning = {name: x for name, x in run.settings.items() if name.startswith(("Model.", "Optimizer.", "Batching."))}
-    if run.checkpoints.steps()[-1] >= training.steps and (idle := _differences(earlier.settings, learning)):
+    if training.ends_at(last, stale) and (idle := _differences(earlier.settings, learning)):
         log.warning("the run is finished, so nothing is trained with these changes: %s", idle)
         return False
     if changed := _differences(earlier.settings, run.settings):
