@@ -178,3 +178,9 @@ def test_multi30k_from_files_already_there(outside_data, tmp_path):
         manifest = Corpus(folder).manifest
         assert (manifest["parts"]["parallel"]["read"], manifest["parts"][f"mono_{language}"]["read"]) == (29_000, mono)
         assert manifest["sets"] == {"dev": 1014, "test": 1000}
+
+
+def test_a_tilde_after_an_equals_sign_is_the_home_folder(home, monkeypatch):
+    monkeypatch.setenv("HOME", str(home / "me"))
+    succeed("prepare", *flags(data_dir="~/out"))
+    assert is_prepared(home / "me/out") and not (home / "~").exists()

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from xendec_tf import files, progress
-from xendec_tf.decoding.settings import Sampling
+from xendec_tf.decoding.settings import Decoding, Sampling
 from xendec_tf.errors import UserError
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text.reader import chunks, normalise, raw_lines
@@ -55,7 +55,7 @@ def backtranslate(job: Job, run: Run, checkpoint: str) -> int:
     request = {
         "input": digest.hexdigest(),
         "weights": hashlib.sha256(network.output_table.numpy().tobytes()).hexdigest(),
-        "search": repr((run.decoding, job.sampling)),
+        "search": repr((dataclasses.replace(run.decoding, batch_tokens=Decoding.batch_tokens), job.sampling)),
         "lines": [first, end, job.block_lines],
     }
     record, partial = (job.output.with_name(job.output.name + suffix) for suffix in (".json", ".partial"))

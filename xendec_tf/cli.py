@@ -43,6 +43,7 @@ class Parser(argparse_flags.ArgumentParser):
         add("--beam_size", type=int, metavar="N", help="default: the run's")
         add("--length_penalty", type=float, metavar="X", help="default: the run's")
         add("--max_length", type=int, metavar="N", help="longer sources are cut, in word pieces (default: the run's)")
+        add("--batch_tokens", type=int, metavar="N", help="lower it to save memory (default: the run's)")
 
     def add_evaluation_set(self) -> None:
         add = self.add_argument
@@ -61,7 +62,7 @@ class Parser(argparse_flags.ArgumentParser):
 
 
 def decoding_flags(flags: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(flags, name) for name in ("beam_size", "length_penalty", "max_length")}
+    given = {name: getattr(flags, name) for name in ("beam_size", "length_penalty", "max_length", "batch_tokens")}
     return {name: value for name, value in given.items() if value is not None}
 
 
@@ -128,9 +129,15 @@ class _Handler(logging.Handler):
         sys.stderr.flush()
 
 
+def _with_home(word: str) -> str:
+    """Shells leave the tilde in --flag=~/path alone."""
+    flag, equals, value = word.partition("=")
+    return flag + equals + os.path.expanduser(value) if flag.startswith("--") else word
+
+
 def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], argv: Sequence[str] | None) -> int:
     """Parses, runs, and returns the exit status."""
-    flags = parser.parse_args(argv)
+    flags = parser.parse_args([_with_home(word) for word in (sys.argv[1:] if argv is None else argv)])
     log = logging.getLogger("xendec_tf")
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
@@ -147,7 +154,7 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], arg
     except Exception as error:
         if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":  # TensorFlow's
             raise
-        log.error("out of memory; lower Batching.micro_batch_tokens to train, or Decoding.batch_tokens to translate")
+        log.error("out of memory; lower Batching.micro_batch_tokens to train, or --batch_tokens to translate")
     except KeyboardInterrupt:
         log.error("interrupted")
         return 128 + signal.SIGINT

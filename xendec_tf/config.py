@@ -107,7 +107,8 @@ class _Reader:
         try:
             statements = list(config_parser.ConfigParser(text, self.delegate))
         except SyntaxError as error:
-            cause = "text needs quotes, as in 'en'" if "ast.Name" in error.msg else error.msg.splitlines()[0]
+            example = "'en'" if files else """--gin_param="Data.source_lang='en'\""""
+            cause = f"text needs quotes, as in {example}" if "ast.Name" in error.msg else error.msg.splitlines()[0]
             raise UserError(f"{place(error.lineno)}: {cause}") from None
         except (tokenize.TokenError, TypeError, ValueError) as error:
             raise UserError(f"{origin}: cannot be parsed ({error.args[0]})") from None

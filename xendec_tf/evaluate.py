@@ -80,6 +80,8 @@ def _aligned(path: Path, references: list[str], label: object, pretokenized: boo
 def _from_files(flags: argparse.Namespace) -> _Texts:
     if not flags.reference or not (flags.target_lang or flags.pretokenized):
         raise UserError("--hypothesis needs --reference and --target_lang")
+    if flags.output:
+        raise UserError("--output keeps a run's translations, and so needs --run_dir")
     references = _lines(flags.reference, flags.pretokenized)
     hypotheses = _aligned(flags.hypothesis, references, flags.reference, flags.pretokenized)
     baseline = flags.baseline and _aligned(flags.baseline, references, flags.reference, flags.pretokenized)

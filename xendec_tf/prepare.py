@@ -40,7 +40,8 @@ def _prepare(flags: argparse.Namespace) -> None:
     given = {name: getattr(flags, name) for name in _DATA_FLAGS + _SWITCHES if getattr(flags, name) is not None}
     own = {name: tuple(getattr(flags, name)) for name in _FILE_FLAGS}
     if flags.backtranslated:
-        if not (flags.data_dir and flags.target_lang) or flags.gin_file or any(own.values()):
+        named = given.keys() - {"source_lang"}
+        if named != {"data_dir", "target_lang"} or flags.gin_file or flags.gin_param or any(own.values()):
             raise UserError(
                 "--backtranslated adds to a prepared folder: give it with just --data_dir, and --target_lang, "
                 "the language of the text that was back-translated"
