@@ -220,6 +220,22 @@ def test_fine_tuning_starts_from_the_other_runs_weights_at_update_0(tiny, finish
     np.testing.assert_allclose(np.abs(stored(tmp_path, 1)[name] - stored(finished, 6)[name]), rate, rtol=1e-3)
 
 
+def test_a_run_is_fine_tuned_on_a_new_corpus_with_its_own_vocabulary(tiny, finished, tmp_path):
+    pairs = [f"The cat {n} sleeps.\tLa kato {n} dormas ž." for n in range(30)]
+    train, dev = support.write(tmp_path / "train.tsv", pairs[2:]), support.write(tmp_path / "dev.tsv", pairs[:2])
+    own = f"--train={train}", f"--dev={dev}", "--source_lang=en", "--target_lang=xx"
+    fresh, borrowed = f"--data_dir={tmp_path / 'fresh'}", f"--data_dir={tmp_path / 'borrowed'}"
+    tune = *tiny, PLAIN, f"--init_from={finished}", "--steps=1", f"--run_dir={tmp_path / 'run'}"
+    succeed("prepare", fresh, *own)
+    assert "with --vocabulary_from=" in refusal("train", *tune, fresh)
+    assert "neither a run folder" in refusal("prepare", borrowed, *own, f"--vocabulary_from={tmp_path}")
+    assert "without --moses" in refusal("prepare", borrowed, *own, f"--vocabulary_from={finished}", "--moses")
+    assert "kept 28 of 28" in succeed("prepare", borrowed, *own, f"--vocabulary_from={finished}").out
+    assert "other files or settings" in refusal("prepare", borrowed, *own)
+    assert "as it was prepared, with Data.max_length = 256, not 64" in succeed("train", *tune, borrowed).err
+    assert (tmp_path / "run/vocabulary.model").read_bytes() == (finished / "vocabulary.model").read_bytes()
+
+
 def test_missing_monolingual_text_names_both_remedies(demo_text, tmp_path):
     own = f"--train={demo_text / 'train'}", f"--dev={demo_text / 'dev'}", "--source_lang=en", "--target_lang=xx"
     succeed("prepare", f"--data_dir={tmp_path / 'data'}", *own)

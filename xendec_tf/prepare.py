@@ -9,8 +9,10 @@ from xendec_tf import cli
 from xendec_tf.errors import UserError
 
 _FILE_FLAGS = "train", "dev", "test", "mono", "source_mono"
-_DATA_FLAGS = "data_dir", "download_dir", "source_lang", "target_lang", "vocab_size", "max_length", "max_ratio"
-_SWITCHES = "skip_invalid", "moses"
+_DATA_FLAGS = (
+    *("data_dir", "download_dir", "source_lang", "target_lang"),
+    *("vocab_size", "vocabulary_from", "max_length", "max_ratio", "skip_invalid", "moses"),
+)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,6 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, what in (("mono", "target"), ("source_mono", "source")):
         add(f"--{name}", action="extend", nargs="+", default=[], metavar="FILE", help=f"text in the {what} language")
     add("--vocab_size", type=int, metavar="N", help="word pieces (default: 8000)")
+    add("--vocabulary_from", metavar="R", help="take the word pieces of this run or prepared folder, to fine-tune")
     add("--max_length", type=int, metavar="N", help="drop sentences of more word pieces (default: 256)")
     add("--max_ratio", type=float, metavar="X", help="drop pairs more unequal in length (default: 4)")
     add("--skip_invalid", action="store_true", default=None, help="drop and count training lines that are not UTF-8")
@@ -37,7 +40,7 @@ def _prepare(flags: argparse.Namespace) -> None:
     from xendec_tf.data import preparation
     from xendec_tf.data.settings import Data, Files
 
-    given = {name: getattr(flags, name) for name in _DATA_FLAGS + _SWITCHES if getattr(flags, name) is not None}
+    given = {name: getattr(flags, name) for name in _DATA_FLAGS if getattr(flags, name) is not None}
     own = {name: tuple(getattr(flags, name)) for name in _FILE_FLAGS}
     if flags.backtranslated:
         named = given.keys() - {"source_lang"}

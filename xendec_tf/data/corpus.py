@@ -1,5 +1,6 @@
 """A prepared folder, read in one direction."""
 
+import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ from xendec_tf.data.settings import Data
 from xendec_tf.errors import UserError
 from xendec_tf.text.reader import read_pairs
 from xendec_tf.text.vocabulary import Vocabulary
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -43,6 +46,10 @@ class Corpus:
     def for_recipe(cls, data: Data) -> "Corpus":
         """The folder's languages win. `Data.reverse` holds where the recipe names the same ones, or none."""
         corpus = cls(data.folder)
+        stored = corpus.manifest["filters"] | {"vocab_size": corpus.vocabulary.size, "moses": corpus.moses}
+        for name, value in stored.items():
+            if (asked := getattr(data, name)) not in (value, getattr(Data, name)):
+                log.warning("%s is used as it was prepared, with Data.%s = %s, not %s", data.folder, name, value, asked)
         agrees = (data.source_lang, data.target_lang) in (("", ""), (corpus.source_lang, corpus.target_lang))
         return cls(data.folder, corpus.target_lang) if data.reverse and agrees else corpus
 

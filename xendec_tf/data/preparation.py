@@ -25,7 +25,7 @@ from xendec_tf.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-_STAGING, _LOCK = ".partial", ".lock"
+_STAGING, _LOCK, _RUN = ".partial", ".lock", "run.json"
 
 
 def prepare(data: Data) -> Corpus:
@@ -83,6 +83,8 @@ def report(corpus: Corpus) -> str:
 def _request(data: Data) -> str:
     """A digest of all that decides the folder's content."""
     described = repr(dataclasses.replace(data, name="", data_dir="", download_dir="", reverse=False))
+    if data.vocabulary_from:
+        described += _borrow_vocabulary(data).fingerprint
     if isinstance(data.source, Files):
         source, languages = data.source, (data.source_lang, data.target_lang)
         paths = [path for x in source.train + source.dev + source.test for path in parallel_paths(x, languages)]
@@ -92,7 +94,7 @@ def _request(data: Data) -> str:
 
 
 def _refuse_foreign_files(folder: Path) -> None:
-    if (folder / "run.json").exists():
+    if (folder / _RUN).exists():
         raise UserError(f"{folder} is a run folder; name a new or empty folder as --data_dir")
     if folder.is_dir() and not (folder / _LOCK).exists() and {x.name for x in folder.iterdir()} - {"lost+found"}:
         raise UserError(f"{folder} holds other files and no {MANIFEST}; name a new or empty folder as --data_dir")
@@ -139,8 +141,9 @@ def _write(folder: Path, data: Data, found: Files) -> dict[str, Any]:
 
     sets = {name: _copy_set(folder, name, paths, languages) for name, paths in (("dev", dev), ("test", test)) if paths}
     held_out = frozenset(line for pairs in sets.values() for pair in pairs for line in pair)
+    borrowed = _borrow_vocabulary(data) if data.vocabulary_from else None
     sample, total = _sample(_pairs(train, data), data.vocab_sample)
-    vocabulary = _learn_vocabulary(sample, held_out, data)
+    vocabulary = borrowed or _learn_vocabulary(sample, held_out, data)
     del sample
     (folder / vocabularies.FILE_NAME).write_bytes(vocabulary.model)
 
@@ -186,6 +189,20 @@ def _sample(rows: Iterable[Row], size: int) -> tuple[list[Row], int]:
         elif (place := int(draw() * total)) < size:
             sample[place] = row
     return sample, total
+
+
+def _borrow_vocabulary(data: Data) -> Vocabulary:
+    """Run folders and prepared folders describe theirs alike."""
+    folder = Path(data.vocabulary_from)
+    description = next((folder / name for name in (_RUN, MANIFEST) if (folder / name).is_file()), None)
+    if description is None:
+        raise UserError(f"{folder} is neither a run folder nor a prepared folder, so it has no vocabulary to give")
+    stored = files.read_json(description, FORMAT)
+    if stored["moses"] != data.moses:
+        raise UserError(
+            f"the vocabulary of {folder} needs text prepared {'with' if stored['moses'] else 'without'} --moses"
+        )
+    return Vocabulary.load(folder, stored["vocabulary_sha256"])
 
 
 def _learn_vocabulary(sample: list[Row], held_out: frozenset[str], data: Data) -> Vocabulary:

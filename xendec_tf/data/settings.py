@@ -64,6 +64,7 @@ class Data:
     moses: bool = False
     data_dir: str = ""
     download_dir: str = "downloads"
+    vocabulary_from: str = dataclasses.field(default="", repr=False)  # prepared folders store a digest of the repr
 
     def __post_init__(self) -> None:
         for name in ("source_lang", "target_lang"):

@@ -110,7 +110,9 @@ def pretrained(experiment: Experiment, run: Run) -> Run | None:
         return None
     other = Run.open(Path(experiment.training.init_from))
     if refused := _differences(_weights_identity(other.model.shape(), other.vocabulary.fingerprint), run.identity):
-        raise UserError(f"cannot start from {other.folder}: {refused}")
+        same = other.vocabulary.fingerprint == run.vocabulary.fingerprint
+        remedy = "" if same else f". Prepare your corpus with --vocabulary_from={other.folder}"
+        raise UserError(f"cannot start from {other.folder}: {refused}{remedy}")
     return other
 
 
