@@ -22,9 +22,9 @@ average = 2
 """
 
 
-def study(folder, params, baseline):
+def study(folder, params, baseline, *flags):
     (folder / "plan.toml").write_text(PLAN.format(params=json.dumps(params), baseline=baseline))
-    return python(ROOT / "tools/study.py", folder / "plan.toml", f"--work_dir={folder / 'study'}")
+    return python(ROOT / "tools/study.py", folder / "plan.toml", f"--work_dir={folder / 'study'}", *flags)
 
 
 @pytest.mark.slow
@@ -45,6 +45,8 @@ def test_a_study_trains_scores_and_is_not_repeated(demo_data, tmp_path):
 
     written = output.stat().st_mtime_ns
     assert study(tmp_path, params, "plain").out == first.out and output.stat().st_mtime_ns == written
+    only = study(tmp_path, params, "plain", "--set=test", "--systems", "plain")
+    assert only.status == 0 and [path.parent.name for path in tmp_path.glob("study/*/test.out")] == ["plain-seed1"]
     changed = study(tmp_path, [*params, "Model.dropout=0.3"], "plain")
     assert changed.status == 1 and "not trained with Model.dropout = 0.3" in changed.err
 
@@ -52,3 +54,4 @@ def test_a_study_trains_scores_and_is_not_repeated(demo_data, tmp_path):
 def test_a_missing_baseline_is_refused_before_any_training(tmp_path):
     result = study(tmp_path, [], "absent")
     assert result.status == 1 and "slower has no baseline absent" in result.err and not (tmp_path / "study").exists()
+    assert "has no system other" in study(tmp_path, [], "plain", "--systems", "other").err

@@ -46,7 +46,7 @@ class Trial:
         return [row for row in rows if key in row]
 
 
-def read_plan(path: Path, work_dir: Path, train_flags: list[str]) -> list[Trial]:
+def read_plan(path: Path, work_dir: Path, train_flags: list[str], chosen: list[str]) -> list[Trial]:
     plan, trials = tomllib.loads(path.read_text(encoding="utf-8-sig")), []
     for name, own in plan.pop("systems").items():
         if unknown := (plan | own).keys() - {"gin_files", "gin_params", "seeds", "baseline", "average"}:
@@ -58,6 +58,9 @@ def read_plan(path: Path, work_dir: Path, train_flags: list[str]) -> list[Trial]
         for seed in rules.get("seeds", [1]):
             seeded = [*flags, *train_flags, f"--gin_param=Training.seed={seed}"]
             trials.append(Trial(name, seed, seeded, rules.get("average", 0), rules.get("baseline"), work_dir))
+    if absent := set(chosen) - {trial.system for trial in trials}:
+        sys.exit(f"error: {path} has no system {min(absent)}")
+    trials = [trial for trial in trials if not chosen or trial.system in chosen]
     for trial in trials:
         if trial.baseline and not any((x.system, x.seed) == (trial.baseline, trial.seed) for x in trials):
             sys.exit(f"error: {path}: {trial.system} has no baseline {trial.baseline} with seed {trial.seed}")
@@ -89,9 +92,10 @@ class Cores:
 def refuse_other_settings(trial: Trial, settings: list[str]) -> None:
     """`train` would resume under new settings, and the table would credit them with the old weights."""
     stored = trial.folder() / "config.gin"
-    earlier = stored.read_text(encoding="utf-8").splitlines() if stored.exists() else settings
+    lines = stored.read_text(encoding="utf-8").splitlines() if stored.exists() else []
+    earlier = {line.partition(" = ")[0]: line for line in lines}
     free = "Training.steps", "Training.run_dir", "Data.data_dir", "Data.download_dir", "Training.init_from", "Decoding."
-    if changed := [line for line in settings if line not in earlier and not line.startswith(free)]:
+    if changed := [x for x in settings if earlier.get(x.partition(" = ")[0], x) != x and not x.startswith(free)]:
         sys.exit(f"error: {trial.folder()} was not trained with {'; '.join(changed)}. Give the system a new name")
 
 
@@ -120,7 +124,6 @@ def score(trial: Trial, cores: Cores, which: str) -> dict[str, Any]:
     compared = [f"--baseline={trial.folder(trial.baseline) / which}.out"] if trial.baseline else []
     cased, lower = (json.loads(cores.run(trial, "evaluate", *flags, *more)) for more in (compared, ["--lowercase"]))
     last = json.loads(max(trial.folder().glob("checkpoints/*[0-9]/state.json")).read_text())["progress"]
-    validations = trial.metrics("validation_loss")
     return {
         "system": trial.system,
         "seed": trial.seed,
@@ -129,7 +132,6 @@ def score(trial: Trial, cores: Cores, which: str) -> dict[str, Any]:
         "sacreBLEU": f"{cased['sacrebleu']:.2f}",
         "chrF": f"{cased['chrf']:.2f}",
         "p": f"{cased['paired_bootstrap']['tokenized_bleu']['p_value']:.3f}" if compared else "",
-        "validation loss": f"{validations[-1]['validation_loss']:.3f}" if validations else "",
         "updates": last["step"],
         "minutes": round(last["seconds"] / 60),
     }
@@ -154,11 +156,13 @@ def main() -> None:
     parser.add_argument(
         "--set", choices=["dev", "test"], default="dev", help="tune on dev; score test once, at the end"
     )
+    parser.add_argument("--systems", nargs="+", default=[], metavar="NAME", help="only these, and name their baselines")
     parser.add_argument("--cores", type=int, nargs="+", default=sorted(os.sched_getaffinity(0)))
     parser.add_argument("--download_dir")
     flags = parser.parse_args()
     try:
-        trials = read_plan(flags.plan, flags.work_dir, [f"--download_dir={x}" for x in [flags.download_dir] if x])
+        train_flags = [f"--download_dir={flags.download_dir}"] if flags.download_dir else []
+        trials = read_plan(flags.plan, flags.work_dir, train_flags, flags.systems)
     except (OSError, ValueError, KeyError) as error:
         sys.exit(f"error: {flags.plan} is not a plan: {error}")
     flags.work_dir.mkdir(parents=True, exist_ok=True)
