@@ -1,11 +1,13 @@
 """The study runner, on two tiny systems."""
 
 import json
+import tomllib
 
 import pytest
 import sacrebleu
 
 from tests.support import ROOT, TINY, lines, python
+from xendec_tf import config
 
 PLAN = """
 gin_files = ["gin/demo.gin"]
@@ -55,3 +57,17 @@ def test_a_missing_baseline_is_refused_before_any_training(tmp_path):
     result = study(tmp_path, [], "absent")
     assert result.status == 1 and "slower has no baseline absent" in result.err and not (tmp_path / "study").exists()
     assert "has no system other" in study(tmp_path, [], "plain", "--systems", "other").err
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tools/studies/*.toml")), ids=lambda path: path.stem)
+def test_the_published_plans_load_and_no_two_systems_are_the_same(path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    plan = tomllib.loads(path.read_text())
+    settings = [
+        config.load(
+            *(plan.get(key, []) + own.get(key, []) for key in ("gin_files", "gin_params")),
+            overrides={"Training.run_dir": "r"},
+        ).config()
+        for own in plan["systems"].values()
+    ]
+    assert len(set(settings)) == len(settings) > 1
