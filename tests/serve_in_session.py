@@ -1,13 +1,12 @@
 """Loads an export as TF Serving does, in a Session, and answers fixed requests. Must not import the project."""
 
-import importlib.util
 import json
 import sys
 
 import tensorflow as tf
 import tensorflow_text  # noqa: F401
 
-assert importlib.util.find_spec("xendec_tf") is None
+sys.modules["xendec_tf"] = None  # importing it now fails, even where it is installed
 with open(sys.argv[2], encoding="utf-8") as file:
     sentences = json.load(file)
 
