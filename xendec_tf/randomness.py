@@ -57,7 +57,10 @@ def keep_mask(pair: tf.Tensor, shape: Sequence[int], rate: float) -> tf.Tensor:
     shift = tf.bitwise.right_shift
     path = tf.cast(pair[1], tf.uint32)
     low, high = tf.cast(pair[0] % 2**32, tf.uint32), tf.cast(shift(pair[0], 32), tf.uint32)
-    bits = tf.reshape(tf.cast(tf.range(int(np.prod(shape))), tf.uint32), shape) * np.uint32(0x9E3779B9) + (low ^ path)
+    # Rows and columns apart: TensorFlow would fold a range over all elements into a constant as large as the mask.
+    rows, width, stride = int(np.prod(shape[:-1])), shape[-1], np.uint32(0x9E3779B9)
+    starts = np.arange(rows, dtype=np.uint32) * np.uint32(width) * stride
+    bits = tf.reshape(tf.add(starts[:, None], low ^ path) + np.arange(width, dtype=np.uint32) * stride, shape)
     bits = (bits ^ shift(bits, 16)) * np.uint32(0x21F0AAAD) ^ (high + path * np.uint32(0x85EBCA6B))
     bits = (bits ^ shift(bits, 15)) * np.uint32(0x735A2D97)
     return tf.cast(shift(bits, 8), tf.int32) >= round(rate * 2**24)
