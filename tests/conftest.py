@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 from pathlib import Path
@@ -34,6 +35,12 @@ def demo_text(demo_data):
 @pytest.fixture(scope="session")
 def trained(demo_data, tmp_path_factory):
     """A run of F2 that translates the demo well. Tests that write to a run use `trained_copy`."""
+    if kept := os.environ.get("XENDEC_TEST_RUN"):  # made by this fixture earlier; saves a minute while developing
+        run = Path(shutil.copytree(kept, tmp_path_factory.mktemp("trained") / "run"))
+        for path in (run / "run.json", run / "config.gin"):
+            old = json.loads((Path(kept) / "run.json").read_text())["data_dir"]
+            path.write_text(path.read_text().replace(old, str(demo_data)).replace(kept, str(run)))
+        return run
     run = tmp_path_factory.mktemp("trained") / "run"
     support.succeed(
         "train",

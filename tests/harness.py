@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf.batch import CONTROL_PIECES, EOS
+from xendec_tf.core.batch import CONTROL_PIECES, EOS
 from xendec_tf.data.corpus import Part
 from xendec_tf.data.sentences import Sentences, SentenceWriter
 from xendec_tf.data.stream import Cursor, Stream
-from xendec_tf.model.settings import Model
-from xendec_tf.model.transformer import initialise
-from xendec_tf.training.settings import Experiment, Training
+from xendec_tf.layers.architecture import Model
+from xendec_tf.layers.transformer import initialise
+from xendec_tf.training.experiment import Experiment, Training
 from xendec_tf.training.step import Step
 
 VOCAB = 30

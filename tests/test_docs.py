@@ -7,9 +7,9 @@ import subprocess
 
 import pytest
 
+from tests.evaluation.test_evaluation import bleurt_folder  # noqa: F401
 from tests.support import ROOT, TINY, metrics, succeed, write
-from tests.test_evaluation import bleurt_folder  # noqa: F401
-from xendec_tf import config
+from xendec_tf.training import config
 
 
 def blocks(page, language):

@@ -7,7 +7,7 @@ import pytest
 import sacrebleu
 
 from tests.support import ROOT, TINY, lines, python
-from xendec_tf import config
+from xendec_tf.training import config
 
 PLAN = """
 gin_files = ["gin/demo.gin"]

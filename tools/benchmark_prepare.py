@@ -20,9 +20,9 @@ import sentencepiece
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT))
 
-from xendec_tf.batch import Streams  # noqa: E402
+from xendec_tf.core.batch import Streams  # noqa: E402
+from xendec_tf.data.batching import Batching  # noqa: E402
 from xendec_tf.data.corpus import Corpus  # noqa: E402
-from xendec_tf.data.settings import Batching  # noqa: E402
 from xendec_tf.data.stream import Cursor, open_stream  # noqa: E402
 from xendec_tf.text.vocabulary import cores  # noqa: E402
 

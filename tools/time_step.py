@@ -16,7 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from xendec_tf import cli
-from xendec_tf.batch import CONTROL_PIECES, EOS, Batch, Lengths, Packed, Pairs
+from xendec_tf.core.batch import CONTROL_PIECES, EOS, Batch, Lengths, Packed, Pairs
 
 WARM_UP = 2
 SIZES = {"layers": 2, "d_model": 16, "ffn": 32, "heads": 2, "vocab": 40, "batch": 4, "length": 8}
@@ -32,9 +32,8 @@ def measure(flags: argparse.Namespace) -> list[float]:
     cli.import_tensorflow()
     import tensorflow as tf
 
-    from xendec_tf import config
     from xendec_tf.data.stream import Cursor
-    from xendec_tf.training import hardware, start
+    from xendec_tf.training import config, hardware, start
     from xendec_tf.training.feed import Work
     from xendec_tf.training.step import Step
     from xendec_tf.training.update import Updater

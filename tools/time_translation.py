@@ -16,7 +16,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from xendec_tf import cli
-from xendec_tf.batch import EOS
+from xendec_tf.core.batch import EOS
 from xendec_tf.text.reader import chunks
 from xendec_tf.text.vocabulary import Vocabulary
 
@@ -28,12 +28,12 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
     cli.import_tensorflow()
     import tensorflow as tf
 
-    from xendec_tf.decoding.settings import Decoding
-    from xendec_tf.model.settings import Model
-    from xendec_tf.model.transformer import Transformer, initialise
+    from xendec_tf.core.decoding import Decoding
+    from xendec_tf.inference.api import Translator
+    from xendec_tf.layers.architecture import Model
+    from xendec_tf.layers.transformer import Transformer, initialise
     from xendec_tf.serving import ctranslate, saved_model, versions
     from xendec_tf.storage.run_folder import Run
-    from xendec_tf.translator import Translator
 
     model = Model(flags.layers, flags.d_model, flags.ffn, flags.heads)
     decoding = Decoding(

@@ -4,7 +4,7 @@ import importlib
 import sys
 
 from xendec_tf import __version__
-from xendec_tf.errors import suggestion
+from xendec_tf.core.errors import suggestion
 
 COMMANDS = "prepare", "train", "translate", "evaluate", "export", "average", "backtranslate", "robustness"
 

@@ -25,8 +25,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _backtranslate(flags: argparse.Namespace) -> None:
     chance = cli.sampling_flags(flags)
     cli.import_tensorflow()
-    from xendec_tf.backtranslation import Job, backtranslate
-    from xendec_tf.decoding.settings import Sampling
+    from xendec_tf.core.decoding import Sampling
+    from xendec_tf.inference.bulk import Job, backtranslate
     from xendec_tf.storage.run_folder import Run
 
     sampling = Sampling(**chance) if chance else None

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xendec_tf import cli
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 from xendec_tf.text import reader
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def _from_run(flags: argparse.Namespace) -> _Texts:
     cli.refuse_overwriting(flags.output, flags.source, flags.reference, flags.baseline)
     cli.import_tensorflow()
     from xendec_tf.evaluation.sets import evaluation_set
-    from xendec_tf.translator import Translator
+    from xendec_tf.inference.api import Translator
 
     sources, references, label = evaluation_set(flags.run_dir, flags.source, flags.reference, flags.data_dir, flags.set)
     baseline = None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xendec_tf import cli
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xendec_tf import cli
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 
 _FILE_FLAGS = "train", "dev", "test", "mono", "source_mono"
 _DATA_FLAGS = (
@@ -54,7 +54,7 @@ def _prepare(flags: argparse.Namespace) -> None:
         if any(own.values()):
             raise UserError("give either a recipe (--gin_file, --gin_param) or your own files (--train, --dev, ...)")
         cli.import_tensorflow()
-        from xendec_tf import config
+        from xendec_tf.training import config
 
         overrides = {f"Data.{name}": value for name, value in given.items()}
         corpus = preparation.prepare(config.load(flags.gin_file, flags.gin_param, overrides).data)

@@ -34,15 +34,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _train(flags: argparse.Namespace) -> int:
     cli.import_tensorflow()
-    from xendec_tf import config
-    from xendec_tf.training import loop, outline
+    from xendec_tf.training import config, outline, trainer
 
     overrides = {f"{section}.{name}": getattr(flags, name) for name, section in _OVERRIDES.items()}
     experiment = config.load(flags.gin_file, flags.gin_param, overrides)
     if flags.dry_run:
         print(outline.outline(experiment), end="")
         return 0
-    progress, finished = loop.train(experiment)
+    progress, finished = trainer.train(experiment)
     if not finished:
         print(f"Stopped at update {progress.step}, saved in {experiment.run_dir}; the same command resumes")
         return cli.STOPPED

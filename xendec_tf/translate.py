@@ -7,12 +7,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from xendec_tf import cli, progress
-from xendec_tf.errors import UserError
+from xendec_tf import cli
+from xendec_tf.core import progress
+from xendec_tf.core.errors import UserError
 from xendec_tf.text import reader
 
 if TYPE_CHECKING:
-    from xendec_tf.translator import Translator
+    from xendec_tf.inference.api import Translator
 
 _BLOCK_LINES = 2000  # sorted by length within a block; memory does not grow past it
 
@@ -39,7 +40,7 @@ def _translate(flags: argparse.Namespace) -> None:
     total = sum(1 for _ in _rows(paths)) if all(path.is_file() for path in paths) else None  # finds faults early
     at_terminal = flags.input == reader.STDIN and sys.stdin.isatty()
     cli.import_tensorflow()
-    from xendec_tf.translator import Translator
+    from xendec_tf.inference.api import Translator
 
     translator = Translator.load(flags.run_dir, flags.checkpoint, **cli.decoding_flags(flags))
     first_line = 1

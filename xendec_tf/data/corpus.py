@@ -4,10 +4,10 @@ import logging
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from xendec_tf import files
+from xendec_tf.core import files
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.sentences import Sentences
 from xendec_tf.data.settings import Data
-from xendec_tf.errors import UserError
 from xendec_tf.text.reader import read_pairs
 from xendec_tf.text.vocabulary import Vocabulary
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.corpus import Part
-from xendec_tf.errors import UserError
 
 
 def permuted(places: np.ndarray, count: int, seed: list[int]) -> np.ndarray:

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from xendec_tf import progress
+from xendec_tf.core import progress
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.filters import REASONS, Row, Seen, clean, describe
 from xendec_tf.data.sentences import SentenceWriter
 from xendec_tf.data.settings import Data
-from xendec_tf.errors import UserError
 from xendec_tf.text import moses
 from xendec_tf.text.reader import chunks
 from xendec_tf.text.vocabulary import Vocabulary, cores

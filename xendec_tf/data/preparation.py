@@ -12,13 +12,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from xendec_tf import files, progress
+from xendec_tf.core import files, progress
+from xendec_tf.core.errors import UserError
 from xendec_tf.data import filters
 from xendec_tf.data.corpus import FORMAT, MANIFEST, Corpus, is_prepared
 from xendec_tf.data.filters import Row
 from xendec_tf.data.part_writer import PartWriter, moses_pool, tokenize
 from xendec_tf.data.settings import Data, Files, existing, parallel_paths
-from xendec_tf.errors import UserError
 from xendec_tf.text import vocabulary as vocabularies
 from xendec_tf.text.reader import raw_lines, raw_pairs, read_pairs
 from xendec_tf.text.vocabulary import Vocabulary

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.settings import MAX_ROW_LENGTH
-from xendec_tf.errors import UserError
 
 _BLOCK = 2**20
 

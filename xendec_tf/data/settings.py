@@ -1,12 +1,12 @@
-"""Which corpus to prepare, and how to batch it."""
+"""Which corpus to prepare."""
 
 import abc
 import dataclasses
 import re
 from pathlib import Path
 
-from xendec_tf import errors
-from xendec_tf.errors import UserError
+from xendec_tf.core import errors
+from xendec_tf.core.errors import UserError
 from xendec_tf.text.vocabulary import FIXED_PIECES
 
 MAX_ROW_LENGTH = 4096
@@ -79,17 +79,3 @@ class Data:
     @property
     def folder(self) -> Path:
         return Path(self.data_dir or f"prepared/{self.name}{'_moses' * self.moses}")
-
-
-@dataclasses.dataclass(frozen=True)
-class Batching:
-    tokens_per_update: int = 4096
-    micro_batch_tokens: int = 4096
-    row_length: int = 256
-    mono_ratio: float | None = None
-    add_backtranslated: bool = False
-
-    def __post_init__(self) -> None:
-        errors.require_positive(self, "tokens_per_update", "micro_batch_tokens")
-        errors.require(self, "row_length", 2 <= self.row_length <= MAX_ROW_LENGTH, f"2 to {MAX_ROW_LENGTH}")
-        errors.require(self, "mono_ratio", 0 <= (self.mono_ratio or 0) <= 10, "0 to 10, or None for all")

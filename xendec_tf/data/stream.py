@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xendec_tf.batch import Batch, Lengths, Packed, Pairs, Streams
+from xendec_tf.core.batch import Batch, Lengths, Packed, Pairs, Streams
+from xendec_tf.core.errors import UserError
+from xendec_tf.data.batching import Batching
 from xendec_tf.data.corpus import Corpus, Part
 from xendec_tf.data.packing import pack
 from xendec_tf.data.pairing import Partners, count_too_long, permuted
 from xendec_tf.data.sentences import Sentences, spans
-from xendec_tf.data.settings import Batching
-from xendec_tf.errors import UserError
 
 log = logging.getLogger(__name__)
 

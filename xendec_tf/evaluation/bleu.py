@@ -9,7 +9,7 @@ from typing import NamedTuple
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.metrics.base import Metric
 
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 from xendec_tf.text import moses
 
 _TOKEN = re.compile(r"[^ \t\n\r\f\v]+")

@@ -13,8 +13,8 @@ import sentencepiece
 import tensorflow as tf
 import tensorflow_text
 
-from xendec_tf import progress
-from xendec_tf.errors import UserError
+from xendec_tf.core import progress
+from xendec_tf.core.errors import UserError
 from xendec_tf.text.reader import chunks, raw_lines
 
 _BATCH = 16

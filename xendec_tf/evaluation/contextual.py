@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 from xendec_tf.evaluation.yisi import unit, yisi
 
 _MAX_TOKENS = 512

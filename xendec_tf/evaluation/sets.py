@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.corpus import Corpus, is_prepared
-from xendec_tf.errors import UserError
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text.reader import read_pairs
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 from xendec_tf.text.reader import read_lines
 
 Tokens = Sequence[str]

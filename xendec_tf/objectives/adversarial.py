@@ -5,15 +5,16 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from xendec_tf import crossover, errors, noise, rows
-from xendec_tf.batch import CONTROL_PIECES, Batch, Lengths, Packed, Pairs
-from xendec_tf.crossover import Both, Crossover
-from xendec_tf.mixture import Example, Label, Mixture, Prediction
-from xendec_tf.model.language_model import LanguageModel
-from xendec_tf.model.settings import Model
-from xendec_tf.model.stacks import embed
+from xendec_tf.core import errors, rows
+from xendec_tf.core.batch import CONTROL_PIECES, Batch, Lengths, Packed, Pairs
+from xendec_tf.core.mixture import Example, Label, Mixture, Prediction
+from xendec_tf.layers.architecture import Model
+from xendec_tf.layers.language_model import LanguageModel
+from xendec_tf.layers.stacks import embed
+from xendec_tf.method import crossover, noise
+from xendec_tf.method.crossover import Both, Crossover
+from xendec_tf.method.learner import Learner
 from xendec_tf.objectives.base import Objective
-from xendec_tf.objectives.learner import Learner
 
 
 @dataclasses.dataclass(frozen=True)

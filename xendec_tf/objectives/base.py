@@ -4,10 +4,10 @@ import abc
 import dataclasses
 from typing import ClassVar
 
-from xendec_tf.batch import Batch, Lengths, Streams
-from xendec_tf.model.layers import Layer
-from xendec_tf.model.settings import Model
-from xendec_tf.objectives.learner import Learner
+from xendec_tf.core.batch import Batch, Lengths, Streams
+from xendec_tf.layers.architecture import Model
+from xendec_tf.layers.basic import Layer
+from xendec_tf.method.learner import Learner
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,14 +2,14 @@
 
 import dataclasses
 
-from xendec_tf import errors
-from xendec_tf.batch import Batch, Lengths, Pairs, Streams
-from xendec_tf.crossover import Crossover
-from xendec_tf.mixture import Example
-from xendec_tf.noise import Noise
+from xendec_tf.core import errors
+from xendec_tf.core.batch import Batch, Lengths, Pairs, Streams
+from xendec_tf.core.mixture import Example
+from xendec_tf.method.crossover import Crossover
+from xendec_tf.method.learner import Learner, Outcome
+from xendec_tf.method.noise import Noise
+from xendec_tf.method.offspring import breed, offspring_tokens
 from xendec_tf.objectives.base import Objective
-from xendec_tf.objectives.breeding import breed, offspring_tokens
-from xendec_tf.objectives.learner import Learner, Outcome
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,12 +4,13 @@ import dataclasses
 
 import tensorflow as tf
 
-from xendec_tf import crossover, rows
-from xendec_tf.batch import Packed, Pairs
-from xendec_tf.crossover import Both
-from xendec_tf.mixture import Example
+from xendec_tf.core import rows
+from xendec_tf.core.batch import Packed, Pairs
+from xendec_tf.core.mixture import Example
+from xendec_tf.method import crossover
+from xendec_tf.method.crossover import Both
+from xendec_tf.method.learner import Learner, Outcome
 from xendec_tf.objectives.f2 import F2
-from xendec_tf.objectives.learner import Learner, Outcome
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,12 +2,12 @@
 
 import dataclasses
 
-from xendec_tf.batch import Batch, Lengths, Streams
-from xendec_tf.crossover import Crossover
-from xendec_tf.mixture import Example
+from xendec_tf.core.batch import Batch, Lengths, Streams
+from xendec_tf.core.mixture import Example
+from xendec_tf.method.crossover import Crossover
+from xendec_tf.method.learner import Learner
+from xendec_tf.method.offspring import breed, offspring_tokens
 from xendec_tf.objectives.base import Objective
-from xendec_tf.objectives.breeding import breed, offspring_tokens
-from xendec_tf.objectives.learner import Learner
 
 
 @dataclasses.dataclass(frozen=True)

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from xendec_tf.batch import BOS, EOS, UNKNOWN
-from xendec_tf.errors import UserError
-from xendec_tf.model.attention import Attention
-from xendec_tf.model.blocks import DecoderBlock, EncoderBlock
-from xendec_tf.model.kernels import NORM_EPSILON
-from xendec_tf.model.layers import AddAndNorm, Projection
-from xendec_tf.model.stacks import sinusoids
-from xendec_tf.model.transformer import Transformer
+from xendec_tf.core.batch import BOS, EOS, UNKNOWN
+from xendec_tf.core.errors import UserError
+from xendec_tf.layers.attention import Attention
+from xendec_tf.layers.basic import AddAndNorm, Projection
+from xendec_tf.layers.blocks import DecoderBlock, EncoderBlock
+from xendec_tf.layers.kernels import NORM_EPSILON
+from xendec_tf.layers.stacks import sinusoids
+from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import vocabulary as vocabularies
 

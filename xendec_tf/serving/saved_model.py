@@ -6,11 +6,11 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from xendec_tf.decoding import beam, scoring
-from xendec_tf.decoding.text import GraphText
-from xendec_tf.model.transformer import Transformer
+from xendec_tf.inference.search import beam, scoring
+from xendec_tf.layers.transformer import Transformer
 from xendec_tf.serving import warmup
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text.graph import GraphText
 
 
 def write(run: Run, network: Transformer, folder: Path) -> None:

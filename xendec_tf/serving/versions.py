@@ -4,8 +4,8 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from xendec_tf import files
-from xendec_tf.model.transformer import Transformer
+from xendec_tf.core import files
+from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage.run_folder import Run
 
 FORMAT = 1

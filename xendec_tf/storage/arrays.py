@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, ValueError, FileNotFoundError, NotImplementedError
 

@@ -10,8 +10,8 @@ from typing import TypeVar
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf import files
-from xendec_tf.errors import UserError
+from xendec_tf.core import files
+from xendec_tf.core.errors import UserError
 from xendec_tf.storage import arrays
 from xendec_tf.storage.arrays import DamagedError
 

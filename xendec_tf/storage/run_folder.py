@@ -4,11 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-from xendec_tf import files
-from xendec_tf.decoding.settings import Decoding
-from xendec_tf.errors import UserError
-from xendec_tf.model.settings import Model
-from xendec_tf.model.transformer import Transformer
+from xendec_tf.core import files
+from xendec_tf.core.decoding import Decoding
+from xendec_tf.core.errors import UserError
+from xendec_tf.layers.architecture import Model
+from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage.checkpoints import Checkpoints
 from xendec_tf.text import vocabulary as vocabularies
 from xendec_tf.text.vocabulary import Vocabulary

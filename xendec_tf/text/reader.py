@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 
 log = logging.getLogger(__name__)
 

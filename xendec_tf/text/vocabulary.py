@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 import sentencepiece
 
-from xendec_tf.batch import BOS, CONTROL_PIECES, EOS, PAD, UNKNOWN
-from xendec_tf.errors import UserError
+from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS, PAD, UNKNOWN
+from xendec_tf.core.errors import UserError
 
 FILE_NAME = "vocabulary.model"
 WORD_START = "\u2581"

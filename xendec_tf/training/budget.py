@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from xendec_tf.data.settings import Batching
+from xendec_tf.data.batching import Batching
 from xendec_tf.objectives.base import Objective
 
 

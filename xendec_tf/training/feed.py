@@ -4,7 +4,7 @@ import concurrent.futures
 from collections.abc import Generator, Sequence
 from typing import NamedTuple
 
-from xendec_tf.batch import Batch
+from xendec_tf.core.batch import Batch
 from xendec_tf.data.stream import Cursor, Stream
 from xendec_tf.objectives.base import Objective
 from xendec_tf.training.budget import Budget

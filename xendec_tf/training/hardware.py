@@ -10,7 +10,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from xendec_tf.training.settings import Hardware
+from xendec_tf.training.experiment import Hardware
 
 log = logging.getLogger(__name__)
 

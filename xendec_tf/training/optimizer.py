@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf.objectives.learner import Gradient
-from xendec_tf.training.settings import Optimizer
+from xendec_tf.method.learner import Gradient
+from xendec_tf.training.schedule import Optimizer
 
 
 def local_zeros(shape: tf.TensorShape | list[int]) -> tf.Variable:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from xendec_tf.batch import Lengths
+from xendec_tf.core.batch import Lengths
 from xendec_tf.data.corpus import Corpus, is_prepared
-from xendec_tf.model.loss import CHUNK_LOGITS
-from xendec_tf.model.transformer import parameter_count
+from xendec_tf.layers.loss import CHUNK_LOGITS
+from xendec_tf.layers.transformer import parameter_count
 from xendec_tf.training import hardware
 from xendec_tf.training.budget import Budget
-from xendec_tf.training.settings import Experiment
+from xendec_tf.training.experiment import Experiment
 
 
 def memory_estimate(experiment: Experiment, vocab_size: int, element_bytes: int, losses: int) -> int:

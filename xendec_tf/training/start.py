@@ -8,16 +8,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from xendec_tf import files
+from xendec_tf.core import files
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.corpus import MANIFEST, Corpus
 from xendec_tf.data.stream import stored_streams
-from xendec_tf.errors import UserError
-from xendec_tf.model.transformer import initialise
+from xendec_tf.layers.transformer import initialise
 from xendec_tf.storage import arrays, run_folder
 from xendec_tf.storage.checkpoints import OPTIMIZER, WEIGHTS, Checkpoints, Progress
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import vocabulary
-from xendec_tf.training.settings import Experiment, Training
+from xendec_tf.training.experiment import Experiment, Training
 from xendec_tf.training.step import Step
 
 log = logging.getLogger(__name__)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf.batch import Batch
-from xendec_tf.model.transformer import Transformer
-from xendec_tf.objectives.learner import Learner
-from xendec_tf.randomness import Key
+from xendec_tf.core.batch import Batch
+from xendec_tf.core.randomness import Key
+from xendec_tf.layers.transformer import Transformer
+from xendec_tf.method.learner import Learner
 from xendec_tf.training import hardware
+from xendec_tf.training.experiment import Experiment
 from xendec_tf.training.optimizer import Adam, local_zeros
-from xendec_tf.training.settings import Experiment
 
 _MAX_SUMS = 64
 

@@ -6,10 +6,10 @@ from collections.abc import Callable
 
 import tensorflow as tf
 
-from xendec_tf.errors import UserError
+from xendec_tf.core.errors import UserError
 from xendec_tf.storage.checkpoints import Progress
+from xendec_tf.training.experiment import Experiment
 from xendec_tf.training.feed import Work
-from xendec_tf.training.settings import Experiment
 from xendec_tf.training.step import Step
 
 log = logging.getLogger(__name__)

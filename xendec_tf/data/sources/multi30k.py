@@ -3,9 +3,9 @@
 import dataclasses
 from pathlib import Path
 
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.download import Download, fetch_all
 from xendec_tf.data.settings import Files, Source
-from xendec_tf.errors import UserError
 
 _FILES = {
     "task1/raw/test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",

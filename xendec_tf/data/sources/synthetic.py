@@ -9,7 +9,7 @@ import dataclasses
 import random
 from pathlib import Path
 
-from xendec_tf import errors, files
+from xendec_tf.core import errors, files
 from xendec_tf.data.settings import Files, Source
 
 _NOUNS = "cat dog bird farmer teacher king girl boy doctor horse sailor poet baker goat queen painter"

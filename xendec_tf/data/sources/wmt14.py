@@ -9,10 +9,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from xendec_tf import errors, files, progress
+from xendec_tf.core import errors, files, progress
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.download import Download, fetch_all
 from xendec_tf.data.settings import Files, Source
-from xendec_tf.errors import UserError
 
 log = logging.getLogger(__name__)
 

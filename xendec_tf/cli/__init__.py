@@ -1,0 +1,17 @@
+"""What all commands share."""
+
+from xendec_tf.cli.flags import Parser, decoding_flags, sampling_flags
+from xendec_tf.cli.messages import STOPPED, run
+from xendec_tf.cli.streams import output, refuse_overwriting
+from xendec_tf.core.runtime import import_tensorflow
+
+__all__ = [
+    "STOPPED",
+    "Parser",
+    "decoding_flags",
+    "import_tensorflow",
+    "output",
+    "refuse_overwriting",
+    "run",
+    "sampling_flags",
+]

@@ -1,0 +1,56 @@
+"""Runs a command, and turns its errors into one-line messages."""
+
+import argparse
+import logging
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+
+from tqdm import tqdm
+
+from xendec_tf.cli.flags import Parser
+from xendec_tf.core.errors import UserError
+
+STOPPED = 128 + signal.SIGTERM  # schedulers take this status for a pre-emption, and start the job again
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        tqdm.write(prefix + record.getMessage(), sys.stderr)
+        sys.stderr.flush()
+
+
+def _with_home(word: str) -> str:
+    """Shells leave the tilde in --flag=~/path alone."""
+    flag, equals, value = word.partition("=")
+    return flag + equals + os.path.expanduser(value) if flag.startswith("--") else word
+
+
+def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], argv: Sequence[str] | None) -> int:
+    """Parses, runs, and returns the exit status."""
+    flags = parser.parse_args([_with_home(word) for word in (sys.argv[1:] if argv is None else argv)])
+    log = logging.getLogger("xendec_tf")
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+    earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(STOPPED))  # so that half-written files are removed
+    try:
+        return command(flags) or 0
+    except UserError as error:
+        log.error("%s", error)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except OSError as error:
+        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
+    except Exception as error:
+        if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":  # TensorFlow's
+            raise
+        log.error("out of memory; lower Batching.micro_batch_tokens to train, or --batch_tokens to translate")
+    except KeyboardInterrupt:
+        log.error("interrupted")
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    return 1

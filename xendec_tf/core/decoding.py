@@ -1,0 +1,43 @@
+"""How to search."""
+
+import dataclasses
+
+from xendec_tf.core import errors
+
+MAX_BEAM = 256
+MAX_LENGTH = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Decoding:
+    beam_size: int = 4
+    length_penalty: float = 0.6
+    max_length: int = 256
+    output_ratio: float = 2.0
+    output_margin: int = 10
+    batch_tokens: int = 4096
+
+    def __post_init__(self) -> None:
+        errors.require(self, "beam_size", 1 <= self.beam_size <= MAX_BEAM, f"1 to {MAX_BEAM}")
+        errors.require(self, "length_penalty", 0 <= self.length_penalty <= 5, "0 to 5")
+        errors.require(self, "max_length", 2 <= self.max_length <= MAX_LENGTH, f"2 to {MAX_LENGTH}")
+        errors.require(self, "output_ratio", 0 <= self.output_ratio <= 10, "0 to 10")
+        errors.require(self, "output_margin", 2 <= self.output_margin <= MAX_LENGTH, f"2 to {MAX_LENGTH}")
+        errors.require_positive(self, "batch_tokens")
+
+    @property
+    def longest_output(self) -> int:
+        """In pieces, EOS included."""
+        return int(self.output_ratio * self.max_length) + self.output_margin
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampling:
+    temperature: float = 1.0
+    top_k: int = 0  # 0 draws from all pieces
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        errors.require(self, "temperature", 1e-6 <= self.temperature <= 1e6, "above 0")
+        errors.require_not_negative(self, "top_k")
+        errors.require(self, "seed", 0 <= self.seed < 2**32, "0 to 2^32 - 1")

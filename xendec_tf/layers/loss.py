@@ -1,0 +1,104 @@
+"""Cross-entropy against soft labels, with its gradient.
+
+The output layer is the memory peak of a pass. Its gradient is softmax minus label, so that is written directly, in
+chunks, and neither a one-hot label nor float32 logits are ever stored.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from xendec_tf.core.mixture import Label, Prediction
+from xendec_tf.layers.kernels import column_sums, fused, wide
+
+CHUNK_LOGITS = 2**26
+
+
+class Loss(NamedTuple):
+    total: tf.Tensor  # nats, summed over positions
+    correct: tf.Tensor  # positions whose likeliest piece is a label's, weighted by that label's share
+    prediction: Prediction
+    state_gradient: tf.Tensor
+    table_gradients: list[tf.Tensor]  # one a chunk
+    bias_gradients: list[tf.Tensor]
+
+
+class _Part(NamedTuple):
+    """A chunk of one label. As f = h + residual, the label is share h + pull residual."""
+
+    ids: tf.Tensor
+    share: tf.Tensor
+    pull: tf.Tensor
+    residual: tf.Tensor | None
+
+
+# Each sum over the vocabulary is a kernel of its own. Where two share one, XLA stores the logits in float32.
+@fused
+def _top_and_log_sum(logits: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    top = wide(tf.reduce_max(logits, -1, keepdims=True))
+    return top, top + tf.math.log(tf.reduce_sum(tf.exp(wide(logits) - top), -1, keepdims=True))
+
+
+@fused
+def _row_sums(x: tf.Tensor, times: tf.Tensor | None = None) -> tf.Tensor:
+    return tf.reduce_sum(wide(x) if times is None else wide(x) * wide(times), -1, keepdims=True)
+
+
+@fused
+def _residual(logits: tf.Tensor, log_sum: tf.Tensor, parts: list[_Part], smoothing: float) -> tf.Tensor:
+    """The prediction less the label."""
+    vocab_size = logits.shape[1]
+    result = tf.add_n([part.share for part in parts]) * tf.exp(wide(logits) - log_sum)
+    for ids, share, pull, residual in parts:
+        here = tf.equal(tf.range(vocab_size), ids)
+        result -= tf.where(here, share * (1 - smoothing), share * (smoothing / (vocab_size - 1)))
+        if residual is not None:
+            result -= pull * wide(residual)
+    return tf.cast(result, logits.dtype)
+
+
+def _compare(logits: tf.Tensor, parts: list[_Part], smoothing: float) -> tuple[tf.Tensor, ...]:
+    """The summed loss, the count of correct positions, and the residual."""
+    elsewhere = smoothing / (logits.shape[1] - 1)
+    (top, log_sum), logit_sum = _top_and_log_sum(logits), _row_sums(logits)
+    total, correct = 0.0, 0.0
+    for ids, share, pull, residual in parts:
+        chosen = wide(tf.gather(logits, ids, batch_dims=1))
+        total += tf.reduce_sum(share * (log_sum - (1 - smoothing - elsewhere) * chosen - elsewhere * logit_sum))
+        correct += tf.reduce_sum(tf.where(chosen >= top, share, 0.0))
+        if residual is not None:  # its rows sum to 0, so logits can stand for log-probabilities
+            total -= tf.reduce_sum(pull * _row_sums(residual, logits))
+    return total, correct, _residual(logits, log_sum, parts, smoothing)
+
+
+def cross_entropy(
+    states: tf.Tensor, table: tf.Tensor, bias: tf.Tensor, labels: Sequence[Label], smoothing: float, scale: tf.Tensor
+) -> Loss:
+    """The loss of logits = states table^T + bias, and the gradients of `scale` times that loss."""
+    dtype, tokens = states.dtype, states.shape[0]
+    table, bias = tf.cast(table, dtype), tf.cast(bias, dtype)
+    chunk_count = -(-tokens * table.shape[0] // CHUNK_LOGITS)
+    chunk_size = -(-tokens // chunk_count)
+    totals, corrects, residuals, of_states, of_bias = [], [], [], [], []
+    of_table: list[tf.Tensor] = []
+    for index, start in enumerate(range(0, tokens, chunk_size)):
+        span = slice(start, start + chunk_size)
+        with tf.control_dependencies(of_table[-1:]):  # one chunk's logits at a time
+            logits = tf.nn.bias_add(tf.matmul(states[span], table, transpose_b=True), bias)
+        total, correct, residual = _compare(logits, [_part(label, index, span) for label in labels], smoothing)
+        totals.append(total)
+        corrects.append(correct)
+        residuals.append(residual)
+        # `scale` goes on the small factors, so the residual stays within float16's range and can serve as a label.
+        scaled_states = tf.cast(scale * wide(states[span]), dtype)
+        of_states.append(tf.cast(scale * wide(residual @ table), dtype))
+        of_table.append(tf.matmul(residual, scaled_states, transpose_a=True))
+        of_bias.append(scale * wide(column_sums(residual)))
+    prediction = Prediction(tuple(residuals))
+    return Loss(tf.add_n(totals), tf.add_n(corrects), prediction, tf.concat(of_states, 0), of_table, of_bias)
+
+
+def _part(label: Label, chunk: int, span: slice) -> _Part:
+    ids, share = (tf.reshape(values, [-1, 1])[span] for values in (label.ids, label.share))
+    return _Part(ids, share, share * label.trust, label.prediction.residuals[chunk] if label.prediction else None)

@@ -1,0 +1,122 @@
+"""The crossover encoder-decoder, Equations 4 to 6, as pure functions of packed rows.
+
+P is the first parent and M the second. Sources are [B, I], targets [B, J] and alignments [B, J, I].
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from xendec_tf.core import errors, rows
+from xendec_tf.core.batch import Packed, Pairs
+from xendec_tf.core.mixture import Example, Label, Mixture, Prediction
+from xendec_tf.core.randomness import Key
+from xendec_tf.method import noise
+
+
+class Both(NamedTuple):
+    """One tensor for each parent."""
+
+    first: tf.Tensor
+    second: tf.Tensor
+
+
+@dataclasses.dataclass(frozen=True)
+class Crossover:
+    """The draws and schedules of the second generation."""
+
+    beta: tuple[float, float] = (2.0, 6.0)
+    fold: bool = False
+    exact_count: bool = False
+    max_sharpness: float = 2.0
+    sharpness_updates: int = 20_000
+    alignment_dropout: float = 0.2
+    max_trust: float = 1.0
+    trust_updates: int = 20_000
+
+    def __post_init__(self) -> None:
+        errors.require(self, "beta", min(self.beta) > 0, "two numbers above 0")
+        errors.require_not_negative(self, "max_sharpness")
+        errors.require_positive(self, "sharpness_updates", "trust_updates")
+        errors.require_below_one(self, "alignment_dropout")
+        errors.require_probability(self, "max_trust")
+
+    def sharpness(self, updates: tf.Tensor) -> tf.Tensor:
+        """b, the inverse temperature of the alignment."""
+        return self.max_sharpness * tf.minimum(1.0, updates / self.sharpness_updates)
+
+    def trust(self, updates: tf.Tensor) -> tf.Tensor:
+        """v, the weight of the model's own prediction in a label."""
+        return self.max_trust * tf.minimum(1.0, updates / self.trust_updates)
+
+    def schedules(self, updates: int) -> dict[str, float]:
+        count = tf.constant(updates, tf.float32)
+        return {"sharpness_b": float(self.sharpness(count)), "trust_v": float(self.trust(count))}
+
+    def choose(self, source: Packed, key: Key) -> tf.Tensor:
+        """[B, I] flags: the positions of P's source that ask for M's piece, at one rate p2 a sentence."""
+        rate = rows.for_sentence((key / "rate").beta(tf.shape(source.ids), *self.beta), source.segments)
+        if self.fold:
+            rate = tf.minimum(rate, 1 - rate)
+        return noise.pick(source, rate, key / "positions", self.exact_count)
+
+    def align(self, attention: tf.Tensor, parent: Pairs, updates: tf.Tensor, key: Key) -> tf.Tensor:
+        """A from the cross-attention R: sharpened over the parent's real source, then thinned by dropout."""
+        allowed = rows.same_sentence(parent.target.segments, parent.source.segments)
+        logits = tf.where(allowed, self.sharpness(updates) * tf.math.log(attention + 1e-6), -1e9)
+        kept = allowed & (key.uniform(tf.shape(attention)) >= self.alignment_dropout)
+        return tf.where(kept, tf.nn.softmax(logits) / (1 - self.alignment_dropout), 0.0)
+
+
+def source_shares(first: Packed, second: Packed, take_second: tf.Tensor) -> Both:
+    """a_P and a_M of Equation 4. Where one source has ended, the other gives the piece."""
+    from_second = rows.is_real(second) & (take_second | ~rows.is_real(first))
+    return Both(tf.cast(rows.is_real(first) & ~from_second, tf.float32), tf.cast(from_second, tf.float32))
+
+
+def target_shares(first: Packed, second: Packed, alignments: Both, given: Both) -> Both:
+    """c_P and c_M: how much of the source that each target position attends to is in the offspring."""
+    mass = (
+        tf.where(rows.is_real(target), tf.reduce_sum(alignment * share[:, None, :], -1) + 1e-9, 0.0)
+        for target, alignment, share in zip((first, second), alignments, given, strict=True)
+    )
+    return normalised(Both(*mass))
+
+
+def normalised(mass: Both) -> Both:
+    """Shares that sum to 1, or are both 0."""
+    return Both(*(tf.math.divide_no_nan(part, mass.first + mass.second) for part in mass))
+
+
+def input_shares(first: Packed, second: Packed, shares: Both) -> Both:
+    """The shares of Equation 5: c delayed by one. A parent that has ended adds nothing."""
+    return Both(
+        tf.where(rows.is_real(first), rows.delayed(shares.first, first.positions, 1.0), 0.0),
+        tf.where(rows.is_real(second), rows.delayed(shares.second, second.positions, 0.0), 0.0),
+    )
+
+
+def mix(first: Packed, second: Packed, shares: Both) -> Mixture:
+    """A sentence as long as the longer parent."""
+    return Mixture((first.ids, second.ids), tuple(shares), tf.maximum(first.segments, second.segments), first.positions)
+
+
+def offspring(
+    first: Pairs,
+    second: Pairs,
+    given: Both,
+    shares: Both,
+    predictions: tuple[Prediction | None, Prediction | None] = (None, None),
+    trust: tf.Tensor | float = 0.0,
+) -> Example:
+    """The source (Eq. 4), decoder input (Eq. 5) and label (Eq. 6) from the shares a (`given`) and c (`shares`)."""
+    inputs = rows.decoder_input(first.target), rows.decoder_input(second.target)
+    return Example(
+        source=mix(first.source, second.source, given),
+        decoder_input=mix(*inputs, input_shares(*inputs, shares)),
+        labels=(
+            Label(first.target.ids, shares.first, predictions[0], trust),
+            Label(second.target.ids, shares.second, predictions[1], trust),
+        ),
+    )

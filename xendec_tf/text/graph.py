@@ -1,0 +1,44 @@
+"""Text to ids and back, in the graph."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+import tensorflow_text
+
+from xendec_tf.core.batch import EOS
+from xendec_tf.text.reader import MAX_LINE_BYTES
+from xendec_tf.text.vocabulary import LONGEST_PIECE, Vocabulary
+
+# The characters that str.split() splits at, and NUL, which a model can spell in bytes but no text file may hold.
+_WHITESPACE = r"[\x00\t-\r\x1c-\x20\x{85}\p{Z}]+"
+
+
+class Encoded(NamedTuple):
+    ids: tf.Tensor  # [B, L], padded; each sentence ends in EOS
+    lengths: tf.Tensor  # [B]; 1 for a blank line
+    cut: tf.Tensor  # bool [B]
+
+
+def normalise(text: tf.Tensor) -> tf.Tensor:
+    """`reader.normalise` on a string tensor. Bytes that are not UTF-8 become U+FFFD."""
+    valid = tf.strings.unicode_transcode(tf.strings.substr(text, 0, MAX_LINE_BYTES), "UTF-8", "UTF-8")
+    return tf.strings.strip(tf.strings.regex_replace(tensorflow_text.normalize_utf8(valid, "NFC"), _WHITESPACE, " "))
+
+
+class GraphText(tf.Module):
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__()
+        self.tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.model)
+
+    def encode(self, text: tf.Tensor, limit: int) -> Encoded:
+        """Strings [B] to at most `limit` ids each."""
+        text = tf.strings.substr(normalise(text), 0, limit * LONGEST_PIECE, unit="UTF8_CHAR")
+        pieces = self.tokenizer.tokenize(text)
+        counts = tf.cast(pieces.row_lengths(), tf.int32)
+        lengths = tf.minimum(counts + 1, limit)
+        ids = tf.pad(pieces.to_tensor()[:, : limit - 1], [[0, 0], [0, 1]])
+        return Encoded(tf.where(tf.range(tf.shape(ids)[1]) == lengths[:, None] - 1, EOS, ids), lengths, counts >= limit)
+
+    def decode(self, ids: tf.Tensor, lengths: tf.Tensor) -> tf.Tensor:
+        """Ids [B, L] to strings [B]. Normalising keeps a line break spelt in bytes from making two lines."""
+        return normalise(self.tokenizer.detokenize(tf.RaggedTensor.from_tensor(ids, tf.cast(lengths, tf.int64))))

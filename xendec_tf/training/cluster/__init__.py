@@ -1,0 +1,1 @@
+"""Several workers: finding them, the roll call, and the watchdog."""

@@ -1,0 +1,1 @@
+"""What the chief validates, logs and shows."""
