@@ -1,5 +1,7 @@
 """A prepared folder, read in one direction."""
 
+import hashlib
+import itertools
 import logging
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,7 +10,7 @@ from xendec_tf.core import files
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.sentences import Sentences
 from xendec_tf.data.settings import Data
-from xendec_tf.text.reader import read_pairs
+from xendec_tf.text.reader import read_lines
 from xendec_tf.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,11 @@ class Part(NamedTuple):
 
 def is_prepared(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
+
+
+def text_digest(lines: list[str]) -> str:
+    """Of the text and not the file, so that a checkout's change of line ends is no edit."""
+    return hashlib.sha256("\n".join(lines).encode()).hexdigest()
 
 
 class Corpus:
@@ -85,10 +92,34 @@ class Corpus:
         only = sides[entry["languages"][0]]
         return Part(sides.get(self.source_lang, only), sides.get(self.target_lang, only))
 
+    def pools(self, stream: str) -> list[tuple[range, float]]:
+        """The lines that came from each weighted path, with its share of the part. Without weights, there is one."""
+        entry = self.entry(stream)[1]
+        pools = entry.get("pools") or [{"kept": entry["kept"], "share": 1.0}]
+        ends = itertools.accumulate(pool["kept"] for pool in pools)
+        return [(range(end - pool["kept"], end), pool["share"]) for pool, end in zip(pools, ends, strict=True)]
+
     def has(self, name: str) -> bool:
         return name in self.manifest["sets"]
 
     def evaluation_set(self, name: str) -> tuple[list[str], list[str]]:
-        """The sources and references of `dev` or `test`."""
-        pairs = list(read_pairs(tuple(self.folder / f"{name}.{x}" for x in (self.source_lang, self.target_lang))))
-        return [source for source, _ in pairs], [target for _, target in pairs]
+        """The sources and references of `dev` or `test`, with all its paths end to end."""
+        sources, references = (self._set_lines(name, x) for x in (self.source_lang, self.target_lang))
+        return sources, references
+
+    def set_lines(self, name: str) -> dict[str, slice]:
+        """Where each path given as `dev` or `test` stands in `evaluation_set(name)`, by a short name of the path."""
+        counts = self.manifest.get("set_paths", {}).get(name) or {name: self.manifest["sets"][name]}
+        ends = itertools.accumulate(counts.values())
+        return {label: slice(end - count, end) for (label, count), end in zip(counts.items(), ends, strict=True)}
+
+    def _set_lines(self, name: str, language: str) -> list[str]:
+        path = self.folder / f"{name}.{language}"
+        lines = list(read_lines(path))
+        recorded = self.manifest.get("set_sha256", {}).get(path.name)  # format 1 has only the count
+        if len(lines) != self.manifest["sets"][name] or recorded not in (None, text_digest(lines)):
+            raise UserError(
+                f"{path} was changed after `prepare` wrote it, so scores on it would mislead. "
+                "Put it back, or prepare a new folder"
+            )
+        return lines

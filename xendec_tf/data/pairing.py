@@ -26,10 +26,10 @@ def permuted(places: np.ndarray, count: int, seed: list[int]) -> np.ndarray:
     return result.astype(np.int64)
 
 
-def count_too_long(part: Part, row_length: int) -> int:
-    """The pairs with a side that does not fit a row."""
+def too_long(part: Part, row_length: int) -> np.ndarray:
+    """The lines of the pairs with a side that does not fit a row."""
     tails = [side.order[side.histogram[: row_length + 1].sum() :] for side in part]
-    return len(np.union1d(*tails))
+    return np.union1d(*tails).astype(np.int64)
 
 
 class Partners:

@@ -1,6 +1,6 @@
 """An endless stream of packed rows that is a pure function of a seed and a cursor.
 
-Each epoch is a seeded permutation of the first parents, cut into windows. A window is paired and packed on its own, so
+Each epoch is a seeded order of the first parents, cut into windows. A window is paired and packed on its own, so
 every worker can find any row without reading those before it.
 """
 
@@ -16,8 +16,9 @@ from xendec_tf.core.batch import Batch, Lengths, Packed, Pairs, Streams
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.batching import Batching
 from xendec_tf.data.corpus import Corpus, Part
+from xendec_tf.data.mixing import Pooled, Share, Weighted, target_pieces
 from xendec_tf.data.packing import pack
-from xendec_tf.data.pairing import Partners, count_too_long, permuted
+from xendec_tf.data.pairing import Partners, too_long
 from xendec_tf.data.sentences import Sentences, spans
 
 log = logging.getLogger(__name__)
@@ -50,15 +51,24 @@ class Plan:
 
 
 class Stream:
-    def __init__(self, first: Sequence[Part], second: Partners | None, row_length: int, seed: int) -> None:
+    def __init__(
+        self, first: Sequence[Part], second: Partners | None, row_length: int, seed: int, shares: Sequence[Share] = ()
+    ) -> None:
+        """Without `shares`, every first parent comes once an epoch."""
         self.first, self.second, self.row_length, self._seed = first, second, row_length, seed
-        self._starts = np.cumsum([0, *(part.target.count for part in first)])
-        self.count = int(self._starts[-1])
-        self.too_long = sum(count_too_long(part, row_length) for part in first)
+        self.count = sum(part.target.count for part in first)
+        self.too_long = sum(len(too_long(part, row_length)) for part in first)
         if self.too_long == self.count:
             raise UserError(f"none of the {self.count:,} pairs fits rows of {row_length}; raise Batching.row_length")
-        self._windows = -(-self.count // WINDOW_PAIRS)
+        self._order = (
+            Weighted(first, shares, row_length, WINDOW_PAIRS, seed) if shares else Pooled(first, WINDOW_PAIRS, seed)
+        )
+        self._windows = self._order.windows
         self._cached: tuple[tuple[int, int], np.ndarray] | None = None
+
+    def epoch_rows(self) -> int:
+        """About how many rows an epoch has, judged by its first window."""
+        return max(1, len(np.unique(self._window(0, 0)["row"]))) * self._windows
 
     def plan(self, start: Cursor, row_count: int) -> Plan:
         """The `row_count` rows from `start` on."""
@@ -103,11 +113,9 @@ class Stream:
         return self._cached[1]
 
     def _paired(self, epoch: int, window: int, random: np.random.RandomState) -> np.ndarray:
-        places = np.arange(window * self.count // self._windows, (window + 1) * self.count // self._windows)
-        chosen = permuted(places, self.count, [self._seed, epoch])
-        slots = np.zeros(len(chosen), _SLOT)
-        slots["part"] = np.searchsorted(self._starts, chosen, "right") - 1
-        slots["first"] = chosen - self._starts[slots["part"]]
+        parts, lines = self._order.choose(epoch, window, random)
+        slots = np.zeros(len(lines), _SLOT)
+        slots["part"], slots["first"] = parts, lines
         for number, part in enumerate(self.first):
             own = slots["part"] == number
             slots["first_source"][own], slots["first_target"][own] = (x.lengths(slots["first"][own]) for x in part)
@@ -154,9 +162,10 @@ def stored_streams(streams: Streams, batching: Batching) -> list[tuple[str, int 
 
 
 def open_stream(corpus: Corpus, streams: Streams, batching: Batching, seed: int) -> Stream:
-    parts = []
+    parts, pools = [], []
     for name, side in stored_streams(streams, batching):
         part = corpus.part(name)
+        pools.append(corpus.pools(name))
         parts.append(part if side is None else Part(part[side], part[side]))
     second = None
     if streams.second:
@@ -168,4 +177,16 @@ def open_stream(corpus: Corpus, streams: Streams, batching: Batching, seed: int)
             log.warning(
                 "Batching.mono_ratio is %g, but the folder has text for only %.1f", batching.mono_ratio, reached
             )
-    return Stream(parts, second, batching.row_length, seed)
+    pools, shares = pools[: len(parts)], []
+    if any(len(own) > 1 for own in pools):
+        shares = divide([target_pieces(part, batching.row_length) for part in parts], pools)
+    return Stream(parts, second, batching.row_length, seed, shares)
+
+
+def divide(weights: Sequence[float], pools: Sequence[Sequence[tuple[range, float]]]) -> list[Share]:
+    """Divides each part's weight among its pools."""
+    return [
+        Share(part, weight * fraction, lines)
+        for part, (weight, own) in enumerate(zip(weights, pools, strict=True))
+        for lines, fraction in own
+    ]
