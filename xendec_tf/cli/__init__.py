@@ -2,12 +2,13 @@
 
 from xendec_tf.cli.flags import Parser, decoding_flags, sampling_flags
 from xendec_tf.cli.messages import STOPPED, run
-from xendec_tf.cli.streams import output, refuse_overwriting
+from xendec_tf.cli.streams import check_output, output, refuse_overwriting
 from xendec_tf.core.runtime import import_tensorflow
 
 __all__ = [
     "STOPPED",
     "Parser",
+    "check_output",
     "decoding_flags",
     "import_tensorflow",
     "output",

@@ -1,6 +1,7 @@
 """Runs a command, and turns its errors into one-line messages."""
 
 import argparse
+import contextlib
 import logging
 import os
 import signal
@@ -9,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 from tqdm import tqdm
 
+from xendec_tf.cli import streams
 from xendec_tf.cli.flags import Parser
 from xendec_tf.core.errors import UserError
 
@@ -30,17 +32,19 @@ def _with_home(word: str) -> str:
 
 def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], argv: Sequence[str] | None) -> int:
     """Parses, runs, and returns the exit status."""
+    streams.mend_standard_streams()
     flags = parser.parse_args([_with_home(word) for word in (sys.argv[1:] if argv is None else argv)])
     log = logging.getLogger("xendec_tf")
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(STOPPED))  # so that half-written files are removed
     try:
-        return command(flags) or 0
+        status = command(flags) or 0
+        streams.flush_stdout()
+        return status
     except UserError as error:
         log.error("%s", error)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
     except OSError as error:
         log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
@@ -53,4 +57,6 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], arg
         return 128 + signal.SIGINT
     finally:
         signal.signal(signal.SIGTERM, earlier)
+        with contextlib.suppress(OSError):
+            streams.flush_stdout()
     return 1

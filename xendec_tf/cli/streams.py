@@ -1,33 +1,129 @@
 """Where a command writes its answer."""
 
 import contextlib
-import gzip
+import io
+import os
+import stat
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from xendec_tf.core import files
+from xopen import xopen
+
+from xendec_tf.core import files, ownership
 from xendec_tf.core.errors import UserError
+
+COMPRESSED = ".gz", ".bz2", ".xz", ".zst"
+_STDOUT, _MAX_LINKS = 1, 40
+
+Reads = Iterable[Path | str | None]  # files and folders; "-" is standard input, and None is a flag that was not given
+
+
+def mend_standard_streams() -> None:
+    """Makes closed and unbuffered streams safe."""
+    for descriptor in range(3):
+        try:
+            os.fstat(descriptor)
+        except OSError:  # the next file to be opened would take this number, and get what libraries print
+            os.open(os.devnull, os.O_WRONLY)
+    # A closed stdin is now open for writing only, so reading it fails as it should.
+    sys.stdin = sys.stdin or open(0, closefd=False)  # noqa: SIM115
+    sys.stderr = sys.stderr or open(2, "w", errors="replace", closefd=False)  # noqa: SIM115
+    if isinstance(getattr(sys.stdout, "buffer", None), io.FileIO) and sys.stdout is sys.__stdout__:
+        # Under PYTHONUNBUFFERED, Python drops what a short write leaves over. A buffer writes it, or raises.
+        sys.stdout = open(_STDOUT, "w", 1, sys.stdout.encoding, sys.stdout.errors, closefd=False)  # noqa: SIM115
+
+
+def flush_stdout() -> None:
+    """Raises once if that fails, where Python would try again at exit and print a second message."""
+    try:
+        if sys.stdout:
+            with files.naming("standard output"):
+                sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
+
+
+def _descriptor(path: Path | None) -> int | None:
+    """The open stream that a name such as /dev/stderr or /dev/fd/3 stands for."""
+    if path is None or str(path) == "-":
+        return _STDOUT
+    for _ in range(_MAX_LINKS):
+        if path.name.isdecimal() and path.parent.resolve() == Path("/dev/fd").resolve():
+            return int(path.name)
+        if not path.is_symlink():
+            return None
+        path = path.parent / path.readlink()
+    raise UserError(f"cannot write {path}: its links go round in a circle")
+
+
+def _status(stream: Any) -> os.stat_result | None:
+    try:
+        return os.fstat(stream.fileno())
+    except (OSError, ValueError, AttributeError):  # closed, or one in memory
+        return None
+
+
+def check_output(path: Path | None, reads: Reads = ()) -> None:
+    """Refuses an output that cannot be written, or that the command reads. Quick, and changes nothing."""
+    if path is None or _descriptor(path) == _STDOUT:
+        if sys.stdout is None:
+            raise UserError("standard output is closed; name a file with --output")
+        name, target = "standard output", _status(sys.stdout)
+    else:
+        if _descriptor(path) is None:
+            _check_writable(path)
+        name, target = "--output", path.stat() if path.exists() else None
+    if target is None or not stat.S_ISREG(target.st_mode):
+        return
+    inputs = [Path(each) for each in reads if each]
+    if Path("-") in inputs and (stdin := _status(sys.stdin)) and os.path.samestat(stdin, target):
+        raise UserError(f"{name} would overwrite the input, which comes from the same file; name another file")
+    if read := ownership.is_among(target, inputs):
+        raise UserError(f"{name} would overwrite the input {read}; name another file")
+
+
+def _check_writable(path: Path) -> None:
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise UserError(f"cannot write {path}: it is a folder")
+    if not folder.is_dir():
+        raise UserError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise UserError(f"cannot write {path}: it is read-only")
+    if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK):
+        raise UserError(f"cannot write {path}: the folder {folder} is read-only")
 
 
 def refuse_overwriting(output: Path | None, *inputs: Path | None) -> None:
-    if output and output.is_file() and any(path and path.is_file() and path.samefile(output) for path in inputs):
-        raise UserError(f"--output would overwrite the input {output}; name another file")
+    check_output(output, inputs)
 
 
 @contextlib.contextmanager
-def output(path: Path | None) -> Iterator[Callable[[str], None]]:
-    """Writes UTF-8 at once to stdout, or to a file that appears when it is whole, gzipped if it ends in .gz."""
-    with contextlib.ExitStack() as stack:
-        file: Any = sys.stdout.buffer
-        if path is not None and str(path) not in ("-", "/dev/stdout"):
-            file = stack.enter_context(files.replacing(path))
-            if path.suffix == ".gz":
-                file = stack.enter_context(gzip.GzipFile(path.name, "wb", fileobj=file, mtime=0))
+def output(path: Path | None, reads: Reads = ()) -> Iterator[Callable[[str | bytes], None]]:
+    """Writes at once to a stream, or to a file that appears when it is whole and is compressed as its suffix says.
 
-        def write(text: str) -> None:
-            file.write(text.encode(errors="replace"))
+    Text is written as UTF-8.
+    """
+    check_output(path, reads)
+    descriptor = _descriptor(path)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(files.naming(path or "standard output"))
+        file: Any
+        if path is None or descriptor == _STDOUT:
+            sys.stdout.flush()
+            file = sys.stdout.buffer
+        elif descriptor is not None:  # opening its name would empty a log that the shell appends to
+            file = stack.enter_context(open(descriptor, "wb", closefd=False))
+        else:
+            file = stack.enter_context(files.replacing(path))
+            if path.suffix in COMPRESSED:
+                file = stack.enter_context(xopen(file, "wb", compresslevel=6, threads=0, format=path.suffix[1:]))
+
+        def write(content: str | bytes) -> None:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
             file.flush()
 
         yield write

@@ -1,10 +1,12 @@
 """Writing files so that a crash leaves either the old one or the whole new one, and reading versioned ones back."""
 
 import contextlib
+import errno
 import fcntl
 import json
 import os
 import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -21,10 +23,21 @@ def sync(path: Path) -> None:
 
 
 @contextlib.contextmanager
+def naming(path: Path | str) -> Iterator[None]:
+    """A write that finds no room does not say where. This adds `path` to its error."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            error.filename = str(path)
+        raise
+
+
+@contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the name `path` when it is whole. A device or pipe is written directly."""
+    """A file that takes the name `path` when it is whole, and keeps its mode. A device or pipe is written directly."""
     if path.exists() and not path.is_file():
-        with path.open("wb") as file:
+        with naming(path), path.open("wb") as file:
             yield file
         return
     if not path.parent.is_dir():
@@ -32,12 +45,26 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
+        partial.unlink(missing_ok=True)  # a killed command's, or a link that would lead the writes elsewhere
+        with naming(path), partial.open("xb") as file:
+            _inherit(file.fileno(), path)
             yield file
-        sync(partial)
+            file.flush()
+            os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _inherit(descriptor: int, earlier: Path) -> None:
+    """Takes over the owner and the mode, as far as the user's rights and the file system allow."""
+    if earlier.exists():
+        old = earlier.stat()
+        for owner in (-1, old.st_uid):
+            with contextlib.suppress(OSError):
+                os.fchown(descriptor, owner, old.st_gid)
+        with contextlib.suppress(OSError):
+            os.fchmod(descriptor, stat.S_IMODE(old.st_mode))
 
 
 @contextlib.contextmanager
@@ -47,9 +74,10 @@ def staging(folder: Path) -> Iterator[Path]:
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir(parents=True)
     try:
-        yield partial
-        for path in [*partial.rglob("*"), partial]:
-            sync(path)
+        with naming(folder):
+            yield partial
+            for path in [*partial.rglob("*"), partial]:
+                sync(path)
         remove(folder)
         partial.rename(folder)
         sync(folder.parent)
@@ -66,26 +94,35 @@ def remove(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: Path, busy: str | None) -> Iterator[None]:
+def locked(path: Path, busy: str | None) -> Iterator[BinaryIO]:
     """Holds a lock that dies with the process. If another has it, raises `busy`, or waits if that is None."""
-    with path.open("a") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
-        except BlockingIOError:
-            raise UserError(busy) from None
-        yield
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab", 0) as file:  # NFS shares a lock among its clients only on a file that is open for writing
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if busy else 0))
+            except BlockingIOError:
+                raise UserError(busy) from None
+            except OSError as error:
+                raise UserError(f"cannot lock {path}: {error.strerror}; its file system must support flock") from None
+            if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):  # else its holder removed it
+                yield file
+                return
 
 
 @contextlib.contextmanager
 def taking_turns(folder: Path) -> Iterator[None]:
-    """Waits for other processes that use `folder`. Writes nothing in it, so it may be read-only."""
+    """Waits for other processes that write in `folder`. Whoever may only read it need not wait."""
     folder.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
+    if not os.access(folder, os.W_OK):
         yield
-    finally:
-        os.close(descriptor)
+        return
+    lock = folder / ".xendec.lock"
+    with locked(lock, busy=None):
+        try:
+            yield
+        finally:
+            lock.unlink(missing_ok=True)  # another user could not open it
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
