@@ -1,0 +1,1 @@
+"""Keeps placeholders, markup, terms, case and layout whole through translation."""

@@ -1,0 +1,114 @@
+"""The one table of what is protected. Every pattern is RE2's, which is what a SavedModel's graph can run.
+
+A protected run has learnt these stand-ins, so their code points and their number never change.
+"""
+
+import dataclasses
+from typing import Any
+
+import re2
+
+from xendec_tf.core import errors
+from xendec_tf.core.errors import UserError
+
+# The kinds of span. Each has a series of stand-ins, private-use characters that are numbered through a sentence.
+SPECIFIER, TAG, NAME, NUMBER, TERM = KINDS = range(5)
+SERIES = 8  # after which the numbering starts again
+FIRST = 0xEE00
+# The model also sees the end of a term's spelling, and no-break spaces. The other marks never reach it.
+TERM_END, NO_BREAK, NARROW_NO_BREAK, WRAP, GAP, WORD, WORD_END, FOUND, FOUND_END = (
+    chr(FIRST + len(KINDS) * SERIES + index) for index in range(9)
+)
+SYMBOLS = tuple(map(chr, range(FIRST, ord(WRAP))))  # each is a word piece of its own
+RESERVED = f"{chr(FIRST)}-{FOUND_END}"
+CUT = "\0"  # no text holds it, so it can mark where to split
+
+
+def stand_in(kind: int, number: int = 0) -> str:
+    return chr(FIRST + kind * SERIES + number % SERIES)
+
+
+def series(first: int, last: int | None = None) -> str:
+    """The stand-ins of a kind, or of a range of kinds, for use between brackets in a pattern."""
+    return f"{stand_in(first)}-{stand_in(first if last is None else last, SERIES - 1)}"
+
+
+_PRINTF = r"[-+#0']*(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d+|\*(?:\d+\$)?)?)?(?:hh|ll|[hlLjzt])?(?:[a-zA-Z]|<PRI\w+>)"
+_URL_END = r"[\w/#=%&~+-]"
+
+# Where two patterns match at one place, the earlier wins. None may read on past the next place where it could start
+# and then fail, or the time would grow with the square of the length.
+PATTERNS: tuple[tuple[int, str], ...] = (
+    (NAME, r"%[A-Z][A-Z_]{2,}\d*\b%?"),  # %PRODUCTNAME
+    (NAME, rf"%(?:\d+\$|\(\w+\)){_PRINTF}"),  # %2$s, %(name)s
+    (SPECIFIER, rf"%{_PRINTF}|%%|%@|\{{(?:[:!][^{{}}\s]*)?\}}"),  # %d, %.1f, {}
+    (NAME, r"%\d+"),  # %1
+    (NAME, r"\{\{[^{}\n]*\}\}|[$%]?\{[\w.\[\]-]+(?:[:!,][^{}\n]*)?\}"),  # {{user}}, {0}, ${HOME}
+    (NAME, r"\$\(\w+\)|\$[A-Za-z_]\w*\$?|\$\d+\$"),  # $(ARG1), $HOME, $name$
+    (TAG, r"</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>|<!--[^<>]*-->"),
+    (NAME, r"&(?:[A-Za-z]\w*|#\d+|#x[[:xdigit:]]+);"),  # &amp;
+    (NAME, r"`[^`'\n]+`|`[^`\s][^`\n]*[^`\s]`\B"),  # code; the second form leaves `this' and `that' alone
+    (NAME, rf"\b(?:[a-z][a-z+]{{1,15}}://|www\.|mailto:)(?:[\w/#=%&~+.,:;?!@$*-]|\(\w*\))*(?:{_URL_END}|\(\w*\))"),
+    (NAME, r"\b\w[\w.+-]{0,63}@[\w-]+(?:\.[\w-]+)+"),  # e-mail
+    (NAME, r"\B(?:~|\.\.?)?(?:/\.?\w(?:[\w.+-]*\w)?)+/?"),  # /etc/hosts, ~/.bashrc
+    (NAME, r"(?:\b[A-Za-z]:|\\)(?:\\\.?\w(?:[\w.+-]*\w)?)+\\?"),  # C:\Users, \\server\share
+    (NAME, r"\b(?:[\w.-]{1,64}/){1,16}[\w-]{1,64}(?:\.[a-z]\w{0,7})+\b"),  # docs/index.html
+    (NAME, r"\B--[A-Za-z0-9](?:[\w-]*\w)?|\B-[A-Za-z]\b"),  # --dry-run, -v
+    (NAME, r"\b[A-Z][A-Z0-9]+(?:_[A-Z0-9]+)+\b|\b[A-Za-z0-9]+(?:_[A-Za-z0-9]+){2,}\b"),  # LC_ALL, max_line_bytes
+    (NAME, r"\\[nrt]"),  # an escape that is written out
+)
+NUMBERS = r"(?:\b[A-Za-z]{1,8})?\d+(?:[.,:]\d+)*"  # 1,024 and v2.10.1
+OWN_MARKS = f"[{RESERVED}\u2581]+"  # text that spells a stand-in, or SentencePiece's space
+SYNTAX = r"%{}<>`\\&_~"  # in a string with markup, the model may use these only as often as the source does
+
+# A full stop after one of these, or after a single letter, ends no sentence.
+ABBREVIATIONS = (
+    *("Mr", "Mrs", "Ms", "Dr", "Prof", "St", "Jr", "Sr", "Mt", "Gen", "Gov", "Sen", "Rev", "Capt", "Lt", "Col", "Sgt"),
+    *("Fig", "Eq", "Vol", "vs", "cf", "approx", "incl", "resp"),
+    *("Hr", "Fr", "Nr", "Abb", "bzw", "ca", "vgl", "ggf", "evtl", "inkl", "sog"),
+    *("Mme", "Mlle", "MM", "ex", "Sra", "Dra", "Sig"),
+)
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
+
+
+@dataclasses.dataclass(frozen=True)
+class Protection:
+    """What a user adds to the table. These patterns are tried first."""
+
+    patterns: tuple[str, ...] = ()  # spans that may move
+    ordered: tuple[str, ...] = ()  # spans that keep their order, as %s does
+    abbreviations: tuple[str, ...] = ()
+    term_share: float = 0.2  # of the training pairs, those that are repeated with glossary terms given
+
+    def __post_init__(self) -> None:
+        errors.require(self, "term_share", 0 <= self.term_share <= 1, "0 to 1")
+        errors.require(self, "abbreviations", all(x.strip(". ") for x in self.abbreviations), "words such as 'Dr'")
+        quiet = re2.Options()
+        quiet.log_errors = False
+        for name in ("patterns", "ordered"):
+            for pattern in getattr(self, name):
+                try:
+                    empty = any(x.start() == x.end() for x in re2.compile(pattern, quiet).finditer("a 1"))
+                except re2.error as error:
+                    raise UserError(
+                        f"Protection.{name}: {pattern!r} is no RE2 pattern ({error.args[0].decode()}). "
+                        "RE2 has no look-around and no back-references"
+                    ) from None
+                if empty:
+                    raise UserError(f"Protection.{name}: {pattern!r} matches empty text")
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any] | None) -> "Protection | None":
+        """The inverse of `dataclasses.asdict`, through JSON. None stands for no protection."""
+        if stored is None:
+            return None
+        fields: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in stored.items()}
+        return cls(**fields)
+
+    def spans(self, *kinds: int) -> str:
+        """One pattern for the spans of these kinds, or of all."""
+        table = (*((SPECIFIER, x) for x in self.ordered), *((NAME, x) for x in self.patterns), *PATTERNS)
+        return "|".join(f"(?:{pattern})" for kind, pattern in table if not kinds or kind in kinds)
+
+    def no_sentence_ends(self) -> str:
+        return "|".join(re2.escape(word.strip(". ")) for word in (*self.abbreviations, *ABBREVIATIONS))
