@@ -46,13 +46,10 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
     if name == "translator":
         return Translator(run, network).translate
     if name == "saved_model":
-        loaded = tf.saved_model.load(str(versions.publish(run, network, folder, saved_model.write)))
+        loaded = tf.saved_model.load(str(versions.publish(run, [network], folder, saved_model.write)))
         return lambda lines: [loaded.signatures["serving_default"](text=tf.constant(x)) for x in chunks(lines, BATCH)]
-    from tools.translate_ctranslate2 import FastTranslator
-
-    return FastTranslator(
-        versions.publish(run, network, folder, functools.partial(ctranslate.write, quantization=name))
-    ).translate
+    write = functools.partial(ctranslate.write, quantization=name)
+    return Translator.load(versions.publish(run, [network], folder, write)).translate
 
 
 def main() -> None:

@@ -2,17 +2,74 @@
 
 import argparse
 import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from absl.flags import argparse_flags
 
+from xendec_tf.core.decoding import Decoding, Sampling
 from xendec_tf.core.errors import UserError
+
+if TYPE_CHECKING:
+    from xendec_tf.inference.api import Translator
+
+ENSEMBLE_HELP = "the folder that train wrote; several are an ensemble"
+_DECODING = {
+    "beam_size": ("N", "1 is greedy search"),
+    "length_penalty": ("X", "higher favours longer translations"),
+    "max_length": ("N", "longer sources are cut, in word pieces"),
+    "batch_tokens": ("N", "lower it to save memory"),
+}
+_SAMPLING = {
+    "temperature": ("X", "of sampling (default: 1)"),
+    "top_k": ("N", "sample among the N likeliest pieces (default: all)"),
+    "seed": ("N", "of sampling (default: 0)"),
+}
+
+
+class _Store(argparse.Action):
+    """No value is dropped in silence. A list flag adds to its list; of any other, the later wins, with a warning.
+
+    That one is not refused, since scripts override an earlier flag with a later one.
+    """
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None) -> None:
+        if self.dest in parser.given:
+            earlier = getattr(namespace, self.dest)
+            if self.nargs in ("+", "*"):
+                values = [*earlier, *values]
+            elif earlier != values:
+                print(
+                    f"warning: {flag} is given twice and takes one value: {values} replaces {earlier}", file=sys.stderr
+                )
+        parser.given.add(self.dest)
+        setattr(namespace, self.dest, values)
+
+
+def setting(settings: type, name: str) -> Callable[[str], Any]:
+    """The `type` of a flag that sets a number of a dataclass. A bad one is refused at once, in the flag's name."""
+    kind = type(getattr(settings, name))
+
+    def parse(word: str) -> Any:
+        try:
+            return getattr(settings(**{name: kind(word)}), name)
+        except UserError as error:
+            raise argparse.ArgumentTypeError(str(error).removeprefix(f"{settings.__name__}.{name} ")) from None
+
+    parse.__name__ = kind.__name__  # argparse says "invalid int value"
+    return parse
 
 
 class Parser(argparse_flags.ArgumentParser):
     def __init__(self, name: str, description: str | None) -> None:
         super().__init__(prog=f"xendec {name}", description=description, inherited_absl_flags=None, allow_abbrev=False)
+        self.given: set[str] = set()
+        self.register("action", None, _Store)
+
+    def parse_known_args(self, *arguments: Any, **options: Any) -> Any:
+        self.given.clear()
+        return super().parse_known_args(*arguments, **options)
 
     def error(self, message: str) -> NoReturn:
         print(f"error: {message} (see {self.prog} --help)", file=sys.stderr)
@@ -26,13 +83,23 @@ class Parser(argparse_flags.ArgumentParser):
         add("--download_dir", metavar="DIR", help="where downloads go, or already are (default: downloads)")
 
     def add_model(self, required: bool = True, **options: Any) -> None:
-        add = self.add_argument
-        add("--run_dir", type=Path, required=required, metavar="R", help="the folder that train wrote", **options)
-        add("--checkpoint", default="best", help="best (the default), last, average or a step")
-        add("--beam_size", type=int, metavar="N", help="default: the run's")
-        add("--length_penalty", type=float, metavar="X", help="default: the run's")
-        add("--max_length", type=int, metavar="N", help="longer sources are cut, in word pieces (default: the run's)")
-        add("--batch_tokens", type=int, metavar="N", help="lower it to save memory (default: the run's)")
+        """--run_dir, which takes argparse's `options`, and how to search."""
+        options.setdefault("help", "the folder that train wrote")
+        self.add_argument("--run_dir", type=Path, required=required, metavar="R", **options)
+        self._add_search()
+
+    def add_translator(self, required: bool = True) -> None:
+        """The flags that `open_translator` reads."""
+        add = self.add_mutually_exclusive_group(required=required).add_argument
+        add("--run_dir", type=Path, nargs="+", metavar="R", help=ENSEMBLE_HELP)
+        add("--export_dir", type=Path, metavar="E", help="the folder that export wrote, or one of its versions")
+        self._add_search()
+
+    def _add_search(self) -> None:
+        self.add_argument("--checkpoint", default="best", help="best (the default), last, average or a step")
+        for name, (metavar, meaning) in _DECODING.items():
+            help = f"{meaning} (default: the run's)"
+            self.add_argument(f"--{name}", type=setting(Decoding, name), metavar=metavar, help=help)
 
     def add_evaluation_set(self) -> None:
         add = self.add_argument
@@ -45,18 +112,28 @@ class Parser(argparse_flags.ArgumentParser):
     def add_sampling(self) -> None:
         add = self.add_argument
         add("--sample", action="store_true", help="draw each translation at random, in place of beam search")
-        add("--temperature", type=float, default=1.0, metavar="X", help="of sampling (default: 1)")
-        add("--top_k", type=int, default=0, metavar="N", help="sample among the N likeliest pieces (default: all)")
-        add("--seed", type=int, default=0, metavar="N", help="of sampling (default: 0)")
+        for name, (metavar, help) in _SAMPLING.items():
+            add(f"--{name}", type=setting(Sampling, name), default=getattr(Sampling, name), metavar=metavar, help=help)
+
+
+def model_folders(flags: argparse.Namespace) -> list[Path]:
+    """The runs or the export that the flags of `add_translator` name; empty if neither."""
+    return [flags.export_dir] if flags.export_dir else flags.run_dir or []
+
+
+def open_translator(flags: argparse.Namespace) -> "Translator":
+    """Imports TensorFlow only if the model needs it."""
+    from xendec_tf.inference.api import Translator
+
+    return Translator.load(model_folders(flags), flags.checkpoint, **decoding_flags(flags))
 
 
 def decoding_flags(flags: argparse.Namespace) -> dict[str, Any]:
-    given = {name: getattr(flags, name) for name in ("beam_size", "length_penalty", "max_length", "batch_tokens")}
-    return {name: value for name, value in given.items() if value is not None}
+    return {name: getattr(flags, name) for name in _DECODING if getattr(flags, name) is not None}
 
 
 def sampling_flags(flags: argparse.Namespace) -> dict[str, Any]:
     """Empty unless the command is to sample."""
     if not flags.sample and (flags.temperature, flags.top_k) != (1, 0):
         raise UserError("--temperature and --top_k need --sample")
-    return {name: getattr(flags, name) for name in ("temperature", "top_k", "seed") if flags.sample}
+    return {name: getattr(flags, name) for name in _SAMPLING if flags.sample}

@@ -27,8 +27,15 @@ class Decoding:
 
     @property
     def longest_output(self) -> int:
-        """In pieces, EOS included."""
-        return int(self.output_ratio * self.max_length) + self.output_margin
+        return self.cap(self.max_length)
+
+    def cap(self, source_length: int) -> int:
+        """The longest translation of a source. Lengths count pieces and EOS."""
+        return int(self.output_ratio * source_length) + self.output_margin
+
+    def penalty(self, length: int) -> float:
+        """What a log-probability is divided by to give a score."""
+        return ((5 + length) / 6) ** self.length_penalty
 
 
 @dataclasses.dataclass(frozen=True)

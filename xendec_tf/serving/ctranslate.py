@@ -1,5 +1,6 @@
 """The same weights as a CTranslate2 model."""
 
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,36 +8,47 @@ import numpy as np
 
 from xendec_tf.core.batch import BOS, EOS, UNKNOWN
 from xendec_tf.core.errors import UserError
-from xendec_tf.layers.attention import Attention
-from xendec_tf.layers.basic import AddAndNorm, Projection
-from xendec_tf.layers.blocks import DecoderBlock, EncoderBlock
+from xendec_tf.inference.engines import ctranslate_engine
 from xendec_tf.layers.kernels import NORM_EPSILON
 from xendec_tf.layers.stacks import sinusoids
 from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage.run_folder import Run
-from xendec_tf.text import vocabulary as vocabularies
+
+# A part of CTranslate2's layer: the stored parts that it holds, end to end.
+_ENCODER_LAYER = {
+    "self_attention.linear.0": ["self_attention/query", "self_attention/key", "self_attention/value"],
+    "self_attention.linear.1": ["self_attention/out"],
+    "self_attention.layer_norm": ["self_attention/norm"],
+    "ffn.linear_0": ["ffn/inner"],
+    "ffn.linear_1": ["ffn/outer"],
+    "ffn.layer_norm": ["ffn/norm"],
+}
+_DECODER_LAYER = _ENCODER_LAYER | {
+    "attention.linear.0": ["cross_attention/query"],
+    "attention.linear.1": ["cross_attention/key", "cross_attention/value"],
+    "attention.linear.2": ["cross_attention/out"],
+    "attention.layer_norm": ["cross_attention/norm"],
+}
+_LINEAR, _NORM = {"weight": "kernel", "bias": "bias"}, {"gamma": "gamma", "beta": "beta"}
+_TABLES = {
+    "encoder.embeddings.0.weight": "tables/source",
+    "decoder.embeddings.weight": "tables/target",
+    "decoder.projection.weight": "tables/logits",
+}
 
 
-def require_library() -> Any:
-    try:
-        import ctranslate2
-    except ImportError:
-        raise UserError("this format needs the ctranslate2 extra: pip install ctranslate2") from None
-    return ctranslate2
-
-
-def write(run: Run, network: Transformer, folder: Path, quantization: str) -> None:
-    model = run.model
-    spec = require_library().specs.TransformerSpec.from_config(model.layers, model.heads, pre_norm=False)
-    longest = max(run.decoding.max_length, run.decoding.longest_output)
-    for stack, own in ((spec.encoder, network.encoder), (spec.decoder, network.decoder)):
-        stack.position_encodings.encodings = sinusoids(np.arange(longest + 1), model.width).numpy()
-        for layer, block in zip(stack.layer, own.blocks, strict=True):
-            _block(layer, block)
-    spec.encoder.embeddings[0].weight = network.source_table.numpy()
-    spec.decoder.embeddings.weight = network.target_table.numpy()
-    spec.decoder.projection.weight = network.output_table.numpy()
-    spec.decoder.projection.bias = network.output_bias.numpy()
+def write(run: Run, networks: Sequence[Transformer], folder: Path, quantization: str) -> None:
+    (network,), model = networks, run.model
+    depths = getattr(model, "depths", (model.layers,) * 2)
+    spec = ctranslate_engine.require_library().specs.TransformerSpec.from_config(depths, model.heads, pre_norm=False)
+    weights, places = network.named_weights(), dict(_places(depths, model.tie_embeddings))
+    if strange := weights.keys() ^ {name for names in places.values() for name in names}:
+        raise UserError(f"this network is not CTranslate2's Transformer (see {min(strange)}); export a SavedModel")
+    for place, names in places.items():
+        parts = [weights[name].numpy().T if name.endswith("kernel") else weights[name].numpy() for name in names]
+        _set(spec, place, np.ascontiguousarray(np.concatenate(parts)))
+    encodings = np.asarray(sinusoids(np.arange(ctranslate_engine.positions(run.decoding)), model.width))
+    spec.encoder.position_encodings.encodings = spec.decoder.position_encodings.encodings = encodings
 
     pieces = run.vocabulary.pieces(range(run.vocabulary.size))
     spec.register_source_vocabulary(pieces)
@@ -47,30 +59,22 @@ def write(run: Run, network: Transformer, folder: Path, quantization: str) -> No
     spec.validate()
     spec.optimize(quantization)
     spec.save(str(folder))
-    (folder / vocabularies.FILE_NAME).write_bytes(run.vocabulary.model)
 
 
-def _block(spec: Any, block: EncoderBlock | DecoderBlock) -> None:
-    own = block.self_attention
-    _attention(spec.self_attention, own, [(own.query, own.key, own.value)])
-    if isinstance(block, DecoderBlock):
-        cross = block.cross_attention
-        _attention(spec.attention, cross, [(cross.query,), (cross.key, cross.value)])
-    _linear(spec.ffn.linear_0, block.ffn.inner)
-    _linear(spec.ffn.linear_1, block.ffn.outer)
-    _norm(spec.ffn.layer_norm, block.ffn.norm)
+def _places(depths: tuple[int, int], tied: bool) -> Iterator[tuple[str, list[str]]]:
+    """Each array of CTranslate2's spec, and the names of the weights that fill it."""
+    yield from ((place, ["tables/shared" if tied else name]) for place, name in _TABLES.items())
+    yield "decoder.projection.bias", ["tables/bias"]
+    for stack, layer, depth in zip(("encoder", "decoder"), (_ENCODER_LAYER, _DECODER_LAYER), depths, strict=True):
+        for index in range(depth):
+            for place, parts in layer.items():
+                for theirs, ours in (_NORM if place.endswith("norm") else _LINEAR).items():
+                    names = [f"{stack}/layer_{index}/{part}/{ours}" for part in parts]
+                    yield f"{stack}.layer.{index}.{place}.{theirs}", names
 
 
-def _attention(spec: Any, attention: Attention, fused: list[tuple[Projection, ...]]) -> None:
-    for linear, projections in zip(spec.linear, [*fused, (attention.out,)], strict=True):
-        _linear(linear, *projections)
-    _norm(spec.layer_norm, attention.norm)
-
-
-def _linear(spec: Any, *projections: Projection) -> None:
-    spec.weight = np.ascontiguousarray(np.concatenate([x.kernel.numpy().T for x in projections]))
-    spec.bias = np.concatenate([x.bias.numpy() for x in projections])
-
-
-def _norm(spec: Any, norm: AddAndNorm) -> None:
-    spec.gamma, spec.beta = norm.gamma.numpy(), norm.beta.numpy()
+def _set(spec: Any, place: str, array: np.ndarray) -> None:
+    *path, last = place.split(".")
+    for step in path:
+        spec = spec[int(step)] if step.isdecimal() else getattr(spec, step)
+    setattr(spec, last, array)

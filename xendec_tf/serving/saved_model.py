@@ -2,21 +2,25 @@
 
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import tensorflow as tf
 
-from xendec_tf.inference.search import beam, scoring
+from xendec_tf.inference.engines.run_engine import RunEngine
+from xendec_tf.inference.search import beam
 from xendec_tf.layers.transformer import Transformer
 from xendec_tf.serving import warmup
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text.graph import GraphText
 
 
-def write(run: Run, network: Transformer, folder: Path) -> None:
-    decoding, module = run.decoding, tf.Module()
+def write(run: Run, networks: Sequence[Transformer], folder: Path) -> None:
+    decoding, module, engine = run.decoding, tf.Module(), RunEngine(networks, run.decoding)
     # A Session, and so TF Serving, finds only the variables that are tracked as TensorFlow's own.
-    module.weights = list(network.named_weights().values())
+    module.weights = [weight for network in networks for weight in network.named_weights().values()]
+    # The signatures put text handling round these two, and `Translator` puts its own.
+    module.search, module.force = engine.searcher(decoding.beam_size), engine.force
     module.text = text_graph = GraphText(run.vocabulary)
 
     @tf.function(input_signature=[_strings("text")], autograph=False)
@@ -26,7 +30,7 @@ def write(run: Run, network: Transformer, folder: Path) -> None:
         blank = {"translations": tf.fill(shape, ""), "scores": tf.zeros(shape)}
 
         def translated() -> dict[str, tf.Tensor]:
-            found = beam.search(network, tf.gather_nd(ids, lines), tf.gather_nd(lengths, lines), decoding)
+            found = module.search(tf.gather_nd(ids, lines), tf.gather_nd(lengths, lines))
             flat = text_graph.decode(
                 tf.reshape(found.ids, [tf.size(found.lengths), -1]), tf.reshape(found.lengths, [-1])
             )
@@ -45,7 +49,7 @@ def write(run: Run, network: Transformer, folder: Path) -> None:
     def score(source: tf.Tensor, target: tf.Tensor) -> dict[str, tf.Tensor]:
         def scored() -> tf.Tensor:
             ids, lengths, _ = text_graph.encode(target, decoding.longest_output)
-            forced = scoring.force(network, *text_graph.encode(source, decoding.max_length)[:2], ids, lengths)
+            forced = module.force(*text_graph.encode(source, decoding.max_length)[:2], ids, lengths)
             return beam.penalised(forced.log_probability, lengths, decoding.length_penalty)
 
         aligned = tf.debugging.assert_equal(tf.size(source), tf.size(target), "source and target differ in length")

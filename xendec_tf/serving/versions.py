@@ -1,31 +1,61 @@
 """Numbered versions in an export folder, as TF Serving expects them."""
 
-import dataclasses
-from collections.abc import Callable
+import functools
+import logging
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from xendec_tf.core import files
+from xendec_tf.core.errors import UserError
+from xendec_tf.inference.engines import ctranslate_engine, run_engine
 from xendec_tf.layers.transformer import Transformer
+from xendec_tf.serving import ctranslate
+from xendec_tf.storage import export_folder
 from xendec_tf.storage.run_folder import Run
 
-FORMAT = 1
-DESCRIPTION = "xendec.json"
+log = logging.getLogger(__name__)
+
+Writer = Callable[[Run, Sequence[Transformer], Path], None]
 
 
-def publish(run: Run, network: Transformer, output_dir: Path, write: Callable[[Run, Transformer, Path], None]) -> Path:
+def export(
+    run_dirs: Sequence[Path],
+    output_dir: Path,
+    checkpoint: str | int = "best",
+    format: str = "saved_model",
+    quantization: str = "float32",
+    **decoding: Any,
+) -> Path:
+    """Exports a run, or several as an ensemble, and returns the new version. Keywords override `Decoding`."""
+    write: Writer
+    if format == "ctranslate2":
+        if len(run_dirs) > 1:
+            raise UserError("CTranslate2 has no ensembles; export one run, or all with --format=saved_model")
+        ctranslate_engine.require_library()
+        write = functools.partial(ctranslate.write, quantization=quantization)
+    elif quantization != "float32":
+        raise UserError("--quantization needs --format=ctranslate2")
+    else:
+        from xendec_tf.serving import saved_model  # and with it TensorFlow Text
+
+        write = saved_model.write
+    run, networks = run_engine.open_runs(run_dirs, checkpoint, **decoding)
+    version = publish(run, networks, output_dir, write)
+    if run.moses:
+        log.warning("this run was trained with Moses: outside xendec, its export takes and gives tokenised text")
+    return version
+
+
+def publish(run: Run, networks: Sequence[Transformer], output_dir: Path, write: Writer) -> Path:
     """Writes the next version. It gets its number only when whole, so a watching server never loads half of it."""
+    if (output_dir / export_folder.DESCRIPTION).exists():
+        raise UserError(f"{output_dir} is a version of an export; name the folder that holds the versions")
     output_dir.mkdir(parents=True, exist_ok=True)
     with files.locked(output_dir / ".lock", busy=None):
-        numbers = [int(path.name) for path in output_dir.iterdir() if path.name.isdecimal()]
+        numbers = [int(path.name) for path in export_folder.versions(output_dir)]
         version = output_dir / str(max(numbers, default=0) + 1)
         with files.staging(version) as folder:
-            write(run, network, folder)
-            description = {
-                "format": FORMAT,
-                "source_lang": run.source_lang,
-                "target_lang": run.target_lang,
-                "text": "tokenised by Moses" if run.moses else "raw",
-                "decoding": dataclasses.asdict(run.decoding),
-            }
-            files.write_json(folder / DESCRIPTION, description)
+            write(run, networks, folder)
+            export_folder.describe(run, folder)
     return version

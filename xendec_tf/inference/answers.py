@@ -1,0 +1,85 @@
+"""What `translate` prints for a file or a stream."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from xendec_tf.core import progress
+from xendec_tf.core.errors import UserError
+from xendec_tf.inference import arrivals
+from xendec_tf.inference.api import Translator
+from xendec_tf.text import reader
+
+BLOCK_LINES = 2000  # sorted by length within a block; memory does not grow past two of them
+
+_Row = tuple[str, ...]  # a source, and perhaps its target
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    input: Path
+    target: Path | None = None
+    n_best: int | None = None
+    scores: bool = False
+    alignments: bool = False
+    sampling: dict[str, Any] = dataclasses.field(default_factory=dict)  # keywords of `Translator.sample`, to sample
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.sampling, self.n_best, self.target))) > 1:
+            raise UserError("--sample, --n_best and --target exclude each other")
+        if self.input == self.target == reader.STDIN:
+            raise UserError("--input and --target cannot both be standard input")
+
+    def rows(self) -> Iterator[_Row]:
+        return reader.read_pairs((self.input, self.target)) if self.target else zip(reader.read_lines(self.input))
+
+
+def answer(request: Request, load: Callable[[], Translator]) -> Iterator[str]:
+    """The output for each block of input. Files are checked whole before the slow `load`; a stream is read during it."""
+    paths = [path for path in (request.input, request.target) if path]
+    if any(path == reader.STDIN or (path.exists() and not path.is_file()) for path in paths):
+        total, blocks = None, arrivals.blocks(request.rows(), BLOCK_LINES)
+    else:
+        total, blocks = sum(1 for _ in request.rows()), reader.chunks(request.rows(), BLOCK_LINES)
+    translator, done = load(), 0
+    _lines(translator, request, [], 1)  # what the engine cannot do is refused before any input comes
+    with progress.bar("translating", total=total, unit=" lines", delay=5) as bar:
+        for block in blocks:
+            yield _lines(translator, request, block, done + 1)
+            done += len(block)
+            if total or bar.n or len(block) == BLOCK_LINES:  # no bar between a terminal's or a co-process's lines
+                bar.update(done - bar.n)
+
+
+def _lines(translator: Translator, request: Request, block: list[_Row], first_line: int) -> str:
+    found = _found(translator, request, block, first_line)
+    flat = [(index, text, score) for index, each in enumerate(found) for text, score in each]
+    columns = []
+    if request.n_best:
+        columns.append([str(first_line + index) for index, _, _ in flat])
+    if not request.target:
+        columns.append([text for _, text, _ in flat])
+    if request.scores or request.n_best or request.target:
+        columns.append([f"{score:.6f}" for _, _, score in flat])
+    if request.alignments:
+        links = translator.align([block[index][0] for index, _, _ in flat], [text for _, text, _ in flat])
+        columns.append([" ".join(itertools.starmap("{}-{}".format, each)) for each in links])
+    return "".join("\t".join(row) + "\n" for row in zip(*columns, strict=True))
+
+
+def _found(
+    translator: Translator, request: Request, block: list[_Row], first_line: int
+) -> list[list[tuple[str, float]]]:
+    """For each row, its translations with their scores."""
+    sources = [row[0] for row in block]
+    if request.target:
+        targets = [row[1] for row in block]
+        return [[pair] for pair in zip(targets, translator.score(sources, targets, first_line=first_line), strict=True)]
+    if request.sampling:
+        return [[drawn[:2]] for drawn in translator.sample(sources, first_line=first_line, **request.sampling)]
+    if request.n_best or request.scores:
+        lists = translator.n_best(sources, request.n_best or 1, first_line=first_line)
+        return [[hypothesis[:2] for hypothesis in each] for each in lists]
+    return [[(text, 0.0)] for text in translator.translate(sources, first_line=first_line)]
