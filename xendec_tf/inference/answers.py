@@ -37,7 +37,7 @@ class Request:
 
 
 def answer(request: Request, load: Callable[[], Translator]) -> Iterator[str]:
-    """The output for each block of input. Files are checked whole before the slow `load`; a stream is read during it."""
+    """The output for each block of input. Files are checked before the slow `load`; a stream is read during it."""
     paths = [path for path in (request.input, request.target) if path]
     if any(path == reader.STDIN or (path.exists() and not path.is_file()) for path in paths):
         total, blocks = None, arrivals.blocks(request.rows(), BLOCK_LINES)
