@@ -1,17 +1,19 @@
-"""The one reader of users' text: UTF-8, perhaps gzipped, with lines that end at LF and nowhere else."""
+"""The one reader of users' text: UTF-8, perhaps compressed, with lines that end at LF and nowhere else."""
 
 import contextlib
 import functools
-import gzip
 import io
 import itertools
 import logging
+import re
 import sys
 import unicodedata
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, BinaryIO, TypeVar
+
+import regex
+import xopen
 
 from xendec_tf.core.errors import UserError
 
@@ -19,50 +21,105 @@ log = logging.getLogger(__name__)
 
 MAX_LINE_BYTES = 1_000_000
 STDIN = Path("-")
+COMPRESSED = ".gz", ".xz", ".bz2", ".zst"
+# NFC takes quadratic time in a run of combining marks, so a run is cut to its group: the 30 of Unicode's stream-safe
+# text. RE2 reads this pattern alike.
+LONG_MARK_RUN = r"(\p{M}{30})\p{M}+"
 
-_BARE_RETURNS = ". Only a line feed ends a line, and a carriage return alone does not"
+_LONG_MARK_RUN = regex.compile(LONG_MARK_RUN)
+# The soft hyphen, zero-width space and word joiner, and the marks of direction. ZWJ and ZWNJ are part of spelling.
+_INVISIBLE = re.compile("[\xad\u200b\u2060\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+_BARE_RETURNS = "a line feed ends a line, and a carriage return alone does not. Save the file with LF or CRLF line ends"
 
 Item = TypeVar("Item")
 
 
+def compose(text: str) -> str:
+    """NFC, without BOMs, in linear time."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", _LONG_MARK_RUN.sub(r"\1", text.replace("\ufeff", "")))
+
+
 def normalise(line: str) -> str:
-    """NFC, with every run of whitespace folded to one space."""
-    line = unicodedata.normalize("NFC", line)
+    """`compose`, with every run of whitespace folded to one space."""
+    line = compose(line)
     # The only printable whitespace is the space, and this test costs a fraction of splitting.
     return line.strip() if line.isprintable() and "  " not in line else " ".join(line.split())
 
 
-def _open(path: Path) -> Any:
+def comparable(line: str) -> str:
+    """A normalised line as the filters of duplicates and leaks compare it: without what cannot be seen."""
+    return line if line.isascii() or line.isprintable() else normalise(_INVISIBLE.sub("", line))
+
+
+class _Unpacked(io.RawIOBase):
+    """Names the file when it cannot be read. Each decompressor has errors of its own, with no base in common."""
+
+    def __init__(self, file: Any, path: Path) -> None:
+        self._file, self._path = file, path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            return self._file.readinto1(buffer)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                raise UserError(f"cannot read {self._path}: {error.strerror}") from None
+            kind = "gzip" if self._path.suffix == ".gz" else "compressed"
+            raise UserError(f"{self._path} is not a whole {kind} file: {error}") from None
+
+
+@contextlib.contextmanager
+def open_bytes(path: Path) -> Iterator[BinaryIO]:
+    """The content of a file, a pipe or standard input. A compressed file is unpacked as it is read."""
     if path == STDIN:
-        return contextlib.nullcontext(sys.stdin.buffer)
-    return io.BufferedReader(gzip.GzipFile(path), 2**16) if path.suffix == ".gz" else path.open("rb")
+        if sys.stdin is None:
+            raise UserError("cannot read standard input: it is closed")
+        yield sys.stdin.buffer
+        return
+    with contextlib.ExitStack() as stack:
+        try:
+            unpacked = stack.enter_context(xopen.xopen(stack.enter_context(path.open("rb")), "rb", threads=0))
+        except OSError as error:
+            raise UserError(f"cannot read {path}: {error.strerror}") from None
+        file = io.BufferedReader(_Unpacked(unpacked, path), 2**16)
+        start = file.peek()
+        if start.startswith((b"PK\x03\x04", b"PK\x05\x06")) or start[257:263] in (b"ustar\0", b"ustar "):
+            spreadsheet = path.suffix.lower() in (".xlsx", ".ods")
+            advice = "save the sheet as CSV in UTF-8" if spreadsheet else "unpack it, and name the files in it"
+            raise UserError(f"{path} is {'a zip' if start.startswith(b'PK') else 'a tar'} archive; {advice}")
+        yield file
+
+
+def not_text(place: str, cause: str) -> UserError:
+    return UserError(
+        f"{place}: not UTF-8 text ({cause}). Save the file as UTF-8; "
+        "in training data, `prepare --skip_invalid` (Data.skip_invalid) drops and counts such lines"
+    )
 
 
 def raw_lines(path: Path, skip_invalid: bool = False) -> Iterator[str | None]:
     """Each line as it stands, with its line end. With `skip_invalid`, None stands for a line that is not text."""
-    name, number = "standard input" if path == STDIN else path, 0
-    try:
-        with _open(path) as file:
-            for number, raw in enumerate(iter(functools.partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
-                if len(raw) > MAX_LINE_BYTES:
-                    raise UserError(f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} bytes a line")
-                try:
-                    line = raw.decode().removeprefix("\ufeff")
-                except UnicodeDecodeError:
-                    line = "\0"
-                if "\0" not in line:  # UTF-16 without a BOM is valid UTF-8, full of NULs
-                    yield line
-                elif skip_invalid:
-                    yield None
-                else:
-                    raise UserError(
-                        f"{name}, line {number}: not UTF-8 text (Latin-1 or UTF-16?). Save the file as UTF-8; "
-                        "in training data, `prepare --skip_invalid` (Data.skip_invalid) drops and counts such lines"
-                    )
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise UserError(f"{name} is not a whole gzip file; it breaks after line {number}: {error}") from None
-    except OSError as error:
-        raise UserError(f"cannot read {name}: {error.strerror}") from None
+    name = "standard input" if path == STDIN else path
+    with open_bytes(path) as file:
+        for number, raw in enumerate(iter(functools.partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
+            if number == 1 and not raw.endswith(b"\n") and b"\r" in raw.strip():
+                raise UserError(f"{name} is all one line: {_BARE_RETURNS}")
+            if len(raw) > MAX_LINE_BYTES:
+                raise UserError(f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} bytes a line")
+            try:
+                line = raw.decode().removeprefix("\ufeff")
+            except UnicodeDecodeError:
+                line = None
+            if line is not None and "\0" not in line:  # UTF-16 without a BOM is valid UTF-8, full of NULs
+                yield line
+            elif skip_invalid:
+                yield None
+            else:
+                raise not_text(f"{name}, line {number}", "it holds a NUL; UTF-16?" if line else "Latin-1 or UTF-16?")
 
 
 def read_lines(path: Path) -> Iterator[str]:
@@ -76,10 +133,12 @@ def side_by_side(first: Iterable[Item], second: Iterable[Item], names: tuple[Any
     pairs = itertools.zip_longest(first, second, fillvalue=ended)
     for shared, pair in enumerate(pairs):
         if pair[0] is ended or pair[1] is ended:
-            longer = shared + 1 + sum(1 for _ in pairs)
-            counts = (shared, longer) if pair[0] is ended else (longer, shared)
+            longer, counts, blank = int(pair[0] is ended), [shared, shared], True
+            for extra in itertools.chain([pair], pairs):
+                counts[longer] += 1
+                blank = blank and isinstance(line := extra[longer], str) and not line.strip()
             fault = f"{names[0]} has {counts[0]} lines, but {names[1]} has {counts[1]}; they must be aligned"
-            raise UserError(fault + _BARE_RETURNS * (shared == 1))
+            raise UserError(fault + f". The extra lines at the end of {names[longer]} are blank" * blank)
         yield pair
 
 
@@ -96,7 +155,7 @@ def raw_pairs(paths: tuple[Path, ...], skip_invalid: bool = False) -> Iterator[t
         columns = line.split("\t")
         if len(columns) != 2:
             fault = f"{paths[0]}, line {number}: {len(columns)} tab-separated columns, where 2 are needed"
-            raise UserError(fault + _BARE_RETURNS * ("\r" in line.rstrip()))
+            raise UserError(fault)
         if not warned and '"' in line and _looks_quoted(columns):
             log.warning("%s, line %d: quotes are text. If a spreadsheet added these, save without", paths[0], number)
             warned = True
