@@ -13,6 +13,7 @@ from xendec_tf.core.errors import UserError
 
 # The kinds of span. Each has a series of stand-ins, private-use characters that are numbered through a sentence.
 SPECIFIER, TAG, NAME, NUMBER, TERM = KINDS = range(5)
+TEXT = -1  # what only looks like a span
 SERIES = 8  # after which the numbering starts again
 FIRST = 0xEE00
 # The model also sees the end of a term's spelling, and no-break spaces. The other marks never reach it.
@@ -34,32 +35,34 @@ def series(first: int, last: int | None = None) -> str:
 
 
 _PRINTF = r"[-+#0']*(?:\d+|\*(?:\d+\$)?)?(?:\.(?:\d+|\*(?:\d+\$)?)?)?(?:hh|ll|[hlLjzt])?(?:[a-zA-Z]|<PRI\w+>)"
-_URL_END = r"[\w/#=%&~+-]"
+_W = r"\w\x{c0}-\x{52f}"  # RE2's \w and \b know ASCII alone; this adds Latin, Greek and Cyrillic
+_FOLDER = rf"\.?[{_W}](?:[{_W}.+-]*[{_W}])?"
 
-# Where two patterns match at one place, the earlier wins. None may read on past the next place where it could start
-# and then fail, or the time would grow with the square of the length.
+# Where two patterns match at one place, the earlier wins. None may read on without bound past other matches and then
+# fail, or the time would grow with the square of the length.
 PATTERNS: tuple[tuple[int, str], ...] = (
     (NAME, r"%[A-Z][A-Z_]{2,}\d*\b%?"),  # %PRODUCTNAME
     (NAME, rf"%(?:\d+\$|\(\w+\)){_PRINTF}"),  # %2$s, %(name)s
     (SPECIFIER, rf"%{_PRINTF}|%%|%@|\{{(?:[:!][^{{}}\s]*)?\}}"),  # %d, %.1f, {}
     (NAME, r"%\d+"),  # %1
-    (NAME, r"\{\{[^{}\n]*\}\}|[$%]?\{[\w.\[\]-]+(?:[:!,][^{}\n]*)?\}"),  # {{user}}, {0}, ${HOME}
+    (NAME, r"\{\{[^{}\n]*\}\}|[$%]?\{[\w.\[\]]+(?:[:!,][^{}\n]*)?\}"),  # {{user}}, {0}, ${HOME}
     (NAME, r"\$\(\w+\)|\$[A-Za-z_]\w*\$?|\$\d+\$"),  # $(ARG1), $HOME, $name$
-    (TAG, r"</?[A-Za-z][\w:.-]*(?:\s[^<>]*)?/?>|<!--[^<>]*-->"),
+    (TAG, r"</?[A-Za-z][\w:.-]*(?:\s[^<>]*=[^<>]*|\s*/?)>|<!--[^<>]*-->"),
     (NAME, r"&(?:[A-Za-z]\w*|#\d+|#x[[:xdigit:]]+);"),  # &amp;
     (NAME, r"`[^`'\n]+`|`[^`\s][^`\n]*[^`\s]`\B"),  # code; the second form leaves `this' and `that' alone
-    (NAME, rf"\b(?:[a-z][a-z+]{{1,15}}://|www\.|mailto:)(?:[\w/#=%&~+.,:;?!@$*-]|\(\w*\))*(?:{_URL_END}|\(\w*\))"),
-    (NAME, r"\b\w[\w.+-]{0,63}@[\w-]+(?:\.[\w-]+)+"),  # e-mail
-    (NAME, r"\B(?:~|\.\.?)?(?:/\.?\w(?:[\w.+-]*\w)?)+/?"),  # /etc/hosts, ~/.bashrc
-    (NAME, r"(?:\b[A-Za-z]:|\\)(?:\\\.?\w(?:[\w.+-]*\w)?)+\\?"),  # C:\Users, \\server\share
-    (NAME, r"\b(?:[\w.-]{1,64}/){1,16}[\w-]{1,64}(?:\.[a-z]\w{0,7})+\b"),  # docs/index.html
+    (NAME, rf"\b(?:[a-z]{{2,8}}://|www\.|mailto:)(?:[.,:;?!@$*]*(?:[{_W}/#=%&~+-]|\(\w*\)))+"),  # URL
+    (NAME, rf"\b\w[\w.+-]{{0,63}}@[{_W}-]+(?:\.[{_W}-]+)+"),  # e-mail
+    (NAME, rf"\B(?:~|\.\.?)?(?:/{_FOLDER})+/?"),  # /etc/hosts, ~/.bashrc
+    (NAME, rf"(?:\b[A-Za-z]:|\\)(?:\\{_FOLDER})+\\?"),  # C:\Users, \\server\share
+    (NAME, r"\b(?:\w[\w.-]{0,23}/){1,6}[\w-]{1,32}(?:\.[a-z]\w*)+"),  # docs/index.html
+    (TEXT, r"\w-/|[\x{c0}-\x{52f}][/-]|-[A-Za-z][\x{c0}-\x{52f}]"),  # Ein-/Ausgabe and Menü-Kürzel hold no span
     (NAME, r"\B--[A-Za-z0-9](?:[\w-]*\w)?|\B-[A-Za-z]\b"),  # --dry-run, -v
     (NAME, r"\b[A-Z][A-Z0-9]+(?:_[A-Z0-9]+)+\b|\b[A-Za-z0-9]+(?:_[A-Za-z0-9]+){2,}\b"),  # LC_ALL, max_line_bytes
     (NAME, r"\\[nrt]"),  # an escape that is written out
 )
 NUMBERS = r"(?:\b[A-Za-z]{1,8})?\d+(?:[.,:]\d+)*"  # 1,024 and v2.10.1
 OWN_MARKS = f"[{RESERVED}\u2581]+"  # text that spells a stand-in, or SentencePiece's space
-SYNTAX = r"%{}<>`\\&_~"  # in a string with markup, the model may use these only as often as the source does
+SYNTAX = "%{}<>`\\&_~"  # in a string with markup, the model may use these only as often as the source does
 
 # A full stop after one of these, or after a single letter, ends no sentence.
 ABBREVIATIONS = (
@@ -68,6 +71,7 @@ ABBREVIATIONS = (
     *("Hr", "Fr", "Nr", "Abb", "bzw", "ca", "vgl", "ggf", "evtl", "inkl", "sog"),
     *("Mme", "Mlle", "MM", "ex", "Sra", "Dra", "Sig"),
 )
+_ORDINAL = r"(?:am|im|vom|zum|bis|de[mnrs]|das|die) \d\d?"  # German: am 3. Mai
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
 
@@ -111,4 +115,6 @@ class Protection:
         return "|".join(f"(?:{pattern})" for kind, pattern in table if not kinds or kind in kinds)
 
     def no_sentence_ends(self) -> str:
-        return "|".join(re2.escape(word.strip(". ")) for word in (*self.abbreviations, *ABBREVIATIONS))
+        """A pattern for a full stop that ends no sentence, with the word before it."""
+        words = "|".join(re2.escape(word.strip(". ")) for word in (*self.abbreviations, *ABBREVIATIONS))
+        return rf"(?:\A|[^\pL\pN'’])(?i:{words}|[\p{{Lu}}\p{{Ll}}]|{_ORDINAL})\.|(?m:^) *\d\d?\."
