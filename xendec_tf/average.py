@@ -16,7 +16,6 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _average(flags: argparse.Namespace) -> None:
-    cli.import_tensorflow()
     from xendec_tf.storage.run_folder import Run
 
     run = Run.open(flags.run_dir)

@@ -2,19 +2,16 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Sequence
 
 from xendec_tf import cli
 
-_OVERRIDES = {
-    "data_dir": "Data",
-    "download_dir": "Data",
-    "run_dir": "Training",
-    "steps": "Training",
-    "log_every": "Training",
-    "save_every": "Training",
-    "init_from": "Training",
-    "tokens_per_update": "Batching",
+_ENDINGS = {
+    "steps": "",
+    "epochs": ", after {0.epochs:g} epochs",
+    "minutes": ", after {0.minutes:g} minutes",
+    "patience": ", early: validation stopped improving (Training.patience)",
 }
 
 
@@ -24,31 +21,34 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("--run_dir", metavar="R", help="where checkpoints and logs go (default: runs/ and the gin files' names)")
     add("--steps", type=int, metavar="N", help="the total number of updates to reach")
+    add("--epochs", type=float, metavar="N", help="end after this many passes over the corpus, if that comes first")
+    add("--minutes", type=float, metavar="N", help="end after this much time in all, if that comes first")
     add("--tokens_per_update", type=int, metavar="N", help="for each loss; the plain Transformer doubles it")
     add("--log_every", type=int, metavar="N", help="updates between rows of metrics.jsonl")
     add("--save_every", type=int, metavar="N", help="updates between checkpoints")
-    add("--init_from", metavar="R", help="fine-tune: start from the weights of this run")
+    add("--init_from", metavar="R", help="fine-tune: start from the weights and shape of this run")
     add("--dry_run", action="store_true", help="print what would be trained; needs no data")
     return cli.run(parser, _train, argv)
 
 
 def _train(flags: argparse.Namespace) -> int:
+    started = time.monotonic()
     cli.import_tensorflow()
-    from xendec_tf.training import config, outline, trainer
+    from xendec_tf.training.trainer import SHORTCUTS, Trainer
 
-    overrides = {f"{section}.{name}": getattr(flags, name) for name, section in _OVERRIDES.items()}
-    experiment = config.load(flags.gin_file, flags.gin_param, overrides)
+    trainer = Trainer(flags.gin_file, flags.gin_param, **{name: getattr(flags, name) for name in SHORTCUTS})
+    experiment = trainer.experiment
     if flags.dry_run:
-        print(outline.outline(experiment), end="")
+        from xendec_tf.training.outline import outline
+
+        print(outline(experiment), end="")
         return 0
-    progress, finished = trainer.train(experiment)
-    if not finished:
-        print(f"Stopped at update {progress.step}, saved in {experiment.run_dir}; the same command resumes")
+    result = trainer.train(started=started)
+    if result.ended_by is None:
+        print(f"Stopped at update {result.step}, saved in {experiment.run_dir}; the same command resumes")
         return cli.STOPPED
-    early = (
-        ", early: validation stopped improving (Training.patience)" if progress.step < experiment.training.steps else ""
-    )
-    print(f"Finished at update {progress.step}{early}. The run is in {experiment.run_dir}")
+    ending = _ENDINGS[result.ended_by].format(experiment.training)
+    print(f"Finished at update {result.step}{ending}. The run is in {experiment.run_dir}")
     return 0
 
 

@@ -4,11 +4,14 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import tensorflow as tf
 
 from xendec_tf.core.errors import UserError
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 _DAMAGE = zipfile.BadZipFile, zlib.error, EOFError, ValueError, FileNotFoundError, NotImplementedError
 
@@ -37,7 +40,7 @@ def read(path: Path, names: Iterable[str] | None = None) -> Iterator[tuple[str, 
         raise DamagedError(f"{path} is damaged ({error})") from None
 
 
-def restore(path: Path, variables: Mapping[str, tf.Variable]) -> None:
+def restore(path: Path, variables: Mapping[str, "tf.Variable"]) -> None:
     """Sets every one of `variables`, or raises."""
     for name, array in read(path, variables):
         if array.shape != variables[name].shape:

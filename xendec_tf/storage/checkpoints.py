@@ -3,24 +3,27 @@
 import dataclasses
 import logging
 import shutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
-import tensorflow as tf
 
 from xendec_tf.core import files
 from xendec_tf.core.errors import UserError
-from xendec_tf.storage import arrays
+from xendec_tf.storage import arrays, metrics
 from xendec_tf.storage.arrays import DamagedError
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 WEIGHTS, OPTIMIZER, STATE = "weights.npz", "optimizer.npz", "state.json"
 AVERAGE = "average"
 
+Choice = TypeVar("Choice")
 Result = TypeVar("Result")
 
 
@@ -30,7 +33,7 @@ class Progress:
 
     step: int = 0
     cursor: tuple[int, int, int] = (0, 0, 0)
-    seconds: float = 0.0
+    seconds: float = 0.0  # of wall time, over all starts
     validated_step: int = 0
     best_step: int | None = None
     best_bleu: float | None = None
@@ -38,20 +41,30 @@ class Progress:
     # A run that ends between two validations gets one more. It may name the best checkpoint, but a resumed run
     # forgets it, and so equals a run that never stopped there.
     final_bleu: float | None = None
+    average_bleu: float | None = None  # likewise, of the mean of the checkpoints that it ended with
     loss_scale: float = 2.0**15
     updates_at_scale: int = 0
     skipped_updates: int = 0
 
     @property
     def best(self) -> int:
+        """The step of the best checkpoint."""
         if self.best_step is None or self.best_bleu is None or (self.final_bleu or 0) > self.best_bleu:
             return self.step
         return self.best_step
 
+    @property
+    def average_is_best(self) -> bool:
+        return (self.average_bleu or 0) > max(self.best_bleu or 0, self.final_bleu or 0)
+
+    @property
+    def highest_bleu(self) -> float | None:
+        return max((x for x in (self.best_bleu, self.final_bleu, self.average_bleu) if x is not None), default=None)
+
 
 class Checkpoints:
     def __init__(self, run_dir: Path) -> None:
-        self.folder = run_dir / "checkpoints"
+        self.folder, self._metrics = run_dir / "checkpoints", run_dir / metrics.FILE_NAME
 
     def steps(self) -> list[int]:
         names = [path.name for path in self.folder.iterdir()] if self.folder.is_dir() else []
@@ -114,17 +127,29 @@ class Checkpoints:
         steps = self.steps()
         if not steps:
             raise UserError(f"{self.folder.parent} has no checkpoint yet")
-        for step in reversed(steps[1:]):
+        return self._first_whole(steps[::-1], use, "the checkpoint before it")
+
+    @staticmethod
+    def _first_whole(choices: Sequence[Choice], use: Callable[[Choice], Result], following: str) -> Result:
+        for choice in choices[:-1]:
             try:
-                return use(step)
+                return use(choice)
             except DamagedError as error:
-                log.warning("%s; using the checkpoint before it", error)
+                log.warning("%s; using %s", error, following)
         try:
-            return use(steps[0])
+            return use(choices[-1])
         except DamagedError as error:
             raise UserError(f"{error}, and there is no earlier checkpoint") from None
 
-    def restore(self, name: str | int, weights: Mapping[str, tf.Variable]) -> Path:
+    def _ranked(self) -> list[Path]:
+        """The best checkpoint, then the others that were validated, by BLEU, then the rest from the newest back."""
+        progress = self.newest_whole(self.progress)
+        bleu = {x["step"]: x["validation_bleu"] for x in metrics.rows(self._metrics) if "validation_bleu" in x}
+        others = sorted(set(self.steps()) - {progress.best}, key=lambda x: (bleu.get(x, 0), x), reverse=True)
+        average = [self.path(progress.step) / AVERAGE] if progress.average_is_best else []
+        return [*average, *map(self.path, [progress.best, *others])]
+
+    def restore(self, name: str | int, weights: Mapping[str, "tf.Variable"]) -> Path:
         """Loads `best`, `last`, `average` or a step, and returns its folder."""
 
         def load(folder: Path) -> Path:
@@ -132,22 +157,28 @@ class Checkpoints:
             return folder
 
         if name == "best":
-            return self.newest_whole(lambda step: load(self.path(self.progress(step).best)))
+            return self._first_whole(self._ranked(), load, "the next best")
         if name == "last":
             return self.newest_whole(lambda step: load(self.path(step)))
         if name == AVERAGE:
-            if not (self.folder / AVERAGE).is_dir():
-                raise UserError(f"{self.folder.parent} has no average yet; make one with the `average` command")
-            last = files.read_json(self.folder / AVERAGE / STATE, FORMAT)["steps"][-1]
-            if last < max(self.steps(), default=0):
-                log.warning("the average ends at update %d, and the run has gone on; run `average` again", last)
-            return load(self.folder / AVERAGE)
+            return load(self._newest_average())
         if not (str(name).isdecimal() and int(name) in self.steps()):
             raise UserError(f"no checkpoint {name!r}: choose best, last, average or one of the steps {self.steps()}")
         self.progress(int(name))
         return load(self.path(int(name)))
 
-    def average(self, count: int) -> list[int]:
+    def _newest_average(self) -> Path:
+        """That of the `average` command, unless the run has since ended with one of its own."""
+        folders = filter(Path.is_dir, [self.folder / AVERAGE, *(self.path(step) / AVERAGE for step in self.steps())])
+        ends = {folder: files.read_json(folder / STATE, FORMAT)["steps"][-1] for folder in folders}
+        if not ends:
+            raise UserError(f"{self.folder.parent} has no average yet; make one with the `average` command")
+        newest = max(ends, key=ends.__getitem__)
+        if ends[newest] < max(self.steps(), default=0):
+            log.warning("the average ends at update %d, and the run has gone on; run `average` again", ends[newest])
+        return newest
+
+    def average(self, count: int, target: Path | None = None) -> list[int]:
         """Stores the mean of the last `count` checkpoints' weights, and returns their steps."""
         steps = self.steps()
         if not 1 <= count <= len(steps):
@@ -157,7 +188,7 @@ class Checkpoints:
             self.progress(step)
         stored = zip(*(arrays.read(self.path(step) / WEIGHTS) for step in steps), strict=True)
         means = ((each[0][0], sum(x.astype(np.float64) for _, x in each) / count) for each in stored)
-        with files.staging(self.folder / AVERAGE) as folder:
+        with files.staging(target or self.folder / AVERAGE) as folder:
             arrays.write(folder / WEIGHTS, ((name, np.asarray(mean, np.float32)) for name, mean in means))
             files.write_json(folder / STATE, {"format": FORMAT, "steps": steps})
         return steps

@@ -2,25 +2,28 @@
 
 import dataclasses
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xendec_tf.core import files
 from xendec_tf.core.decoding import Decoding
 from xendec_tf.core.errors import UserError
-from xendec_tf.layers.architecture import Model
-from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage.checkpoints import Checkpoints
 from xendec_tf.text import vocabulary as vocabularies
+from xendec_tf.text.protection.table import Protection
 from xendec_tf.text.vocabulary import Vocabulary
 
-FORMAT = 1
-DESCRIPTION, CONFIG, METRICS, EVENTS, LOCK = "run.json", "config.gin", "metrics.jsonl", "tensorboard", ".lock"
+if TYPE_CHECKING:  # a run is opened without TensorFlow
+    from xendec_tf.layers.architecture import Model
+    from xendec_tf.layers.transformer import Transformer
+
+FORMAT = 2
+DESCRIPTION, CONFIG, EVENTS = "run.json", "config.gin", "tensorboard"
 
 
 @dataclasses.dataclass(frozen=True)
 class Run:
     folder: Path
-    model: Model
+    model_settings: dict[str, Any]  # the fields of `Model`; those that an older format lacks have their defaults
     decoding: Decoding
     vocabulary: Vocabulary
     source_lang: str
@@ -29,6 +32,7 @@ class Run:
     data_dir: str
     identity: dict[str, Any]  # what a resumed run must share with this one
     settings: dict[str, str]  # every gin parameter, as last trained with
+    protection: Protection | None = None
 
     @classmethod
     def open(cls, folder: Path, **decoding: Any) -> "Run":
@@ -38,9 +42,10 @@ class Run:
         stored = files.read_json(folder / DESCRIPTION, FORMAT)
         return cls(
             folder,
-            Model(**stored["model"]),
+            stored["model"],
             Decoding(**stored["decoding"] | decoding),
             Vocabulary.load(folder, stored["vocabulary_sha256"]),
+            protection=Protection.from_stored(stored.get("protection")),
             **{name: stored[name] for name in _PLAIN_FIELDS},
         )
 
@@ -50,17 +55,26 @@ class Run:
                 file.write(content)
         description = {
             "format": FORMAT,
-            "model": dataclasses.asdict(self.model),
+            "model": self.model_settings,
             "decoding": dataclasses.asdict(self.decoding),
             "vocabulary_sha256": self.vocabulary.fingerprint,
+            "protection": dataclasses.asdict(self.protection) if self.protection else None,
         }
         files.write_json(self.folder / DESCRIPTION, description | {name: getattr(self, name) for name in _PLAIN_FIELDS})
+
+    @property
+    def model(self) -> "Model":
+        from xendec_tf.layers.architecture import Model
+
+        return Model(**self.model_settings)
 
     @property
     def checkpoints(self) -> Checkpoints:
         return Checkpoints(self.folder)
 
-    def network(self, checkpoint: str | int) -> Transformer:
+    def network(self, checkpoint: str | int) -> "Transformer":
+        from xendec_tf.layers.transformer import Transformer
+
         network = Transformer(self.model, self.vocabulary.size)
         self.checkpoints.restore(checkpoint, network.named_weights())
         return network

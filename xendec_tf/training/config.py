@@ -4,59 +4,42 @@ Gin parses; its global registry is not used. So a binding never leaks into a pla
 can be reported with its file and line.
 """
 
-import contextlib
-import dataclasses
 import importlib
 import importlib.util  # gin uses it without importing it
-import inspect
 import logging
-import math
-import pkgutil
-import re
 import tokenize
 import types
-import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gin.config_parser as config_parser
 
+from xendec_tf.core import ownership
 from xendec_tf.core.errors import UserError, suggestion
-from xendec_tf.data.settings import Source
 from xendec_tf.objectives.base import Objective
-from xendec_tf.text.reader import raw_lines
-from xendec_tf.training.experiment import Experiment
+from xendec_tf.storage import run_folder
+from xendec_tf.training import origin
+from xendec_tf.training.binding import Binder, Bound, Macro, Reference, classes
+from xendec_tf.training.experiment import Experiment, gin_name, parameters
 
 log = logging.getLogger(__name__)
 
 # The folder that holds gin/: the package when installed from a wheel, else the checkout.
 _HOME = next(folder for folder in Path(__file__).resolve().parents if (folder / "gin" / "demo.gin").is_file())
-
-
-class _Reference(NamedTuple):
-    name: str
-
-
-class _Macro(NamedTuple):
-    name: str
-
-
-class _Bound(NamedTuple):
-    value: Any
-    place: str
+_OBJECTIVE = "Training.objective"
 
 
 class _Delegate(config_parser.ParserDelegate):
     def __init__(self) -> None:
         self.used_macros: set[str] = set()
 
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> _Reference:
-        return _Reference(scoped_configurable_name)
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+        return Reference(scoped_configurable_name)
 
-    def macro(self, macro_name: str) -> _Macro:
+    def macro(self, macro_name: str) -> Macro:
         self.used_macros.add(macro_name)
-        return _Macro(macro_name)
+        return Macro(macro_name)
 
 
 def load(
@@ -64,28 +47,74 @@ def load(
 ) -> Experiment:
     """Later files win over earlier ones, `bindings` over files, and `overrides` that are not None over all."""
     reader = _Reader()
-    recipe: dict[str, _Bound] = {}
+    recipe: dict[str, Bound] = {}
     for name in gin_files:
         reader.read_file(name, ())
         recipe = recipe or dict(reader.bound)
     for binding in bindings:
         reader.read_text(binding, f"--gin_param={' '.join(binding.split())}", ())
-    reader.bound |= {name: _Bound(x, "command line") for name, x in (overrides or {}).items() if x is not None}
-    reader.bound.setdefault("Training.run_dir", _Bound("runs/" + "-".join(Path(x).stem for x in gin_files), "default"))
-    experiment = _Builder(reader).build(Experiment)
+    reader.bound |= {name: Bound(x, "command line") for name, x in (overrides or {}).items() if x is not None}
+    if gin_files:
+        default = "runs/" + "-".join(Path(x).stem for x in gin_files)
+        reader.bound.setdefault("Training.run_dir", Bound(default, "default"))
+    binder = Binder(reader.bound, reader.delegate.used_macros, classes(reader.imported))
+    carried, dropped = _carry_over(reader, binder, recipe.get(_OBJECTIVE))
+    experiment = binder.build(Experiment)
+    binder.check_the_rest()
+    _refuse_namesakes(experiment)
+
     # A recipe holds constants for any objective, but what is added to it is meant to take effect.
-    for name in sorted(reader.bound.keys() - experiment.bindings().keys()):
+    idle = reader.bound.keys() - experiment.bindings().keys() - carried
+    for name in sorted(idle):
         if "." in name and reader.bound[name] is not recipe.get(name):
             log.warning("%s: %s has no effect with this objective and corpus", reader.bound[name].place, name)
-    return experiment
+    if lost := ", ".join(name for name in sorted(idle & dropped) if reader.bound[name] is recipe.get(name)):
+        log.warning("%s: this objective has no use for the recipe's %s", reader.bound[_OBJECTIVE].place, lost)
+    stated = {name for name, bound in reader.bound.items() if bound.place.startswith("--gin_param")}
+    return origin.inherit_shape(experiment, stated)
+
+
+def _carry_over(reader: "_Reader", binder: Binder, recipes: Bound | None) -> tuple[set[str], set[str]]:
+    """Hands what was set for a replaced objective, such as F2.mono_weight, to the last one's parameter of that name.
+
+    Returns the names that were carried over, and those of the recipe's own objective that are not at their defaults.
+    """
+    carried, changed = set[str](), set[str]()
+    *replaced, last = reader.objectives or [None]
+    if not (replaced and last):
+        return carried, changed
+    final = binder.convert(_OBJECTIVE, last, Objective)
+    own = {name for name, _, _ in parameters(final)}
+    for bound in reversed(replaced):
+        earlier = binder.convert(_OBJECTIVE, bound, Objective)
+        for name, value, default in parameters(earlier):
+            if value == default or name in own or name not in reader.bound:
+                continue
+            heir = name.replace(f"{gin_name(type(earlier))}.", f"{gin_name(type(final))}.", 1)
+            if heir in own and heir not in reader.bound:
+                reader.bound[heir] = reader.bound[name]
+                carried.add(name)
+            elif bound is recipes and heir not in own:
+                changed.add(name)
+    return carried, changed
+
+
+def _refuse_namesakes(experiment: Experiment) -> None:
+    """Two classes may share a name, unless that makes one line of a gin file mean two parameters in use."""
+    values: dict[str, Any] = {}
+    for name, value, _ in parameters(experiment):
+        if values.setdefault(name, value) != value:
+            raise UserError(f"{name} names a parameter of two classes; give yours another `gin_name`")
 
 
 class _Reader:
     """Collects bindings and macros. A macro's name has no dot."""
 
     def __init__(self) -> None:
-        self.bound: dict[str, _Bound] = {}
+        self.bound: dict[str, Bound] = {}
         self.delegate = _Delegate()
+        self.imported: list[types.ModuleType] = []
+        self.objectives: list[Bound] = []  # each that was chosen, in order
 
     def read_file(self, name: str, includers: tuple[Path, ...], place: str = "") -> None:
         candidates = [Path(name), *(path.parent / name for path in includers[-1:]), _HOME / name]
@@ -96,9 +125,16 @@ class _Reader:
             raise UserError(f"{place}no gin file {name}{suggestion(name, known)}")
         if path in includers:
             raise UserError(f"{place}{name} includes itself")
-        # gin would read a file with bare carriage returns as one long comment.
-        text = re.sub(r"\r\n?", "\n", "".join(line or "" for line in raw_lines(path)))
+        try:
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            text = "\0"
+        if "\0" in text:  # UTF-16 without a BOM is valid UTF-8, full of NULs
+            raise UserError(f"{place}{name} is not UTF-8 text (Latin-1 or UTF-16?); save it as UTF-8")
         self.read_text(text, name, (*includers, path))
+        if path.name == run_folder.CONFIG and ownership.owns(path.parent, ownership.RUN):
+            # It means the run that it lies in, also after that was moved or copied.
+            self.bound["Training.run_dir"] = Bound(str(path.parent), name)
 
     def read_text(self, text: str, origin: str, files: tuple[Path, ...]) -> None:
         def place(line: int | None) -> str:
@@ -118,92 +154,17 @@ class _Reader:
                 self.read_file(statement.filename, files, f"{where}: ")
             elif isinstance(statement, config_parser.ImportStatement):
                 try:
-                    importlib.import_module(statement.module)
+                    self.imported.append(importlib.import_module(statement.module))
                 except ImportError as error:
                     raise UserError(f"{where}: {error}") from None
             elif isinstance(statement, config_parser.BindingStatement):
                 name = ".".join(filter(None, (statement.selector, statement.arg_name)))
-                self.bound[f"{statement.scope}/{name}".lstrip("/")] = _Bound(statement.value, where)
+                name = f"{statement.scope}/{name}".lstrip("/")
+                self.bound[name] = Bound(statement.value, where)
+                if name == _OBJECTIVE:
+                    self.objectives.append(self.bound[name])
 
 
 def configurables() -> dict[str, type]:
     """Every class that gin files can name."""
-    for package in map(importlib.import_module, ("xendec_tf.objectives", "xendec_tf.data.sources")):
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
-            importlib.import_module(module.name)
-
-    def reachable(cls: type) -> Iterator[type]:
-        yield cls
-        others: list[type] = [*cls.__subclasses__(), *_parameters(cls, nested=True).values()]
-        for other in others:
-            yield from reachable(other)
-
-    roots = Experiment, Objective, Source
-    return {cls.__name__: cls for root in roots for cls in reachable(root) if not inspect.isabstract(cls)}
-
-
-def _parameters(cls: type, nested: bool = False) -> dict[str, Any]:
-    """A class's gin parameters with their types, or else the sections nested in it, which have names of their own."""
-    hints = typing.get_type_hints(cls)
-    return {
-        field.name: hints[field.name]
-        for field in dataclasses.fields(cls)
-        if nested == (dataclasses.is_dataclass(hints[field.name]) and hints[field.name] not in (Objective, Source))
-    }
-
-
-class _Builder:
-    def __init__(self, reader: _Reader) -> None:
-        self._bound, self._classes = reader.bound, configurables()
-        known = [f"{name}.{parameter}" for name, cls in self._classes.items() for parameter in _parameters(cls)]
-        known += reader.delegate.used_macros
-        for name, (_, place) in self._bound.items():
-            if name not in known:
-                kind = "unknown parameter" if "." in name else "nothing uses the macro"
-                raise UserError(f"{place}: {kind} {name}{suggestion(name, known)}")
-        for name in {name.partition(".")[0] for name in self._bound if "." in name}:
-            self.build(self._classes[name])  # a wrong value is refused even where this experiment would not use it
-
-    def build(self, cls: type) -> Any:
-        values = {name: self.build(section) for name, section in _parameters(cls, nested=True).items()}
-        for parameter, hint in _parameters(cls).items():
-            name = f"{cls.__name__}.{parameter}"
-            if name in self._bound:
-                value, place = self._bound[name]
-                try:
-                    values[parameter] = self._convert(value, hint, place)
-                except TypeError:
-                    wanted = hint.__name__ if type(hint) is type or hint in (Objective, Source) else str(hint)
-                    raise UserError(f"{place}: {name} must be of type {wanted}, not {value!r}") from None
-                except RecursionError:
-                    raise UserError(f"{place}: the macro in {name} refers to itself") from None
-        return cls(**values)
-
-    def _convert(self, value: Any, hint: Any, place: str) -> Any:
-        if isinstance(value, _Macro):
-            if value.name not in self._bound:
-                macros = [name for name in self._bound if "." not in name]
-                raise UserError(f"{place}: the macro {value.name} has no value{suggestion(value.name, macros)}")
-            return self._convert(self._bound[value.name].value, hint, place)
-        options = typing.get_args(hint)
-        if isinstance(hint, types.UnionType):
-            for option in options:
-                with contextlib.suppress(TypeError):
-                    return self._convert(value, option, place)
-        elif isinstance(value, _Reference):
-            if hint in (Objective, Source):
-                choices = {name: cls for name, cls in self._classes.items() if issubclass(cls, hint)}
-                if value.name not in choices:
-                    raise UserError(
-                        f"{place}: no {hint.__name__.lower()} @{value.name}{suggestion(value.name, choices)}"
-                    )
-                return self.build(choices[value.name])
-        elif typing.get_origin(hint) is tuple:
-            if type(value) in (list, tuple) and (options[-1] is ... or len(value) == len(options)):
-                return tuple(self._convert(item, options[0], place) for item in value)
-        elif hint is float and type(value) in (int, float):
-            if math.isfinite(value):
-                return float(value)
-        elif type(value) is hint:
-            return value
-        raise TypeError
+    return {gin_name(cls): cls for cls in classes()}

@@ -1,13 +1,14 @@
 """Everything that a gin file says about a run."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from xendec_tf.core import errors
 from xendec_tf.core.decoding import Decoding
 from xendec_tf.data.batching import Batching
-from xendec_tf.data.settings import Data
+from xendec_tf.data.settings import Data, Source
 from xendec_tf.layers.architecture import Model
 from xendec_tf.objectives.base import Objective
 from xendec_tf.objectives.f2 import F2
@@ -34,6 +35,8 @@ class Hardware:
 class Training:
     objective: Objective = F2()
     steps: int = 100_000
+    epochs: float | None = None
+    minutes: float | None = None
     seed: int = 1
     run_dir: str = ""
     log_every: int = 100
@@ -42,6 +45,7 @@ class Training:
     validate_every: int = 1000
     validation_beam_size: int = 1
     patience: int = 0
+    average_last: int = 0
     max_faults: int = 5
     init_from: str = ""
     init_checkpoint: str = "last"
@@ -54,9 +58,10 @@ class Training:
         errors.require(self, "keep", self.keep >= 2, "2 or more, so that a damaged checkpoint has one before it")
         ordered = self.profile is None or 1 <= self.profile[0] <= self.profile[1]
         errors.require(self, "profile", ordered, "(first update, last update), counted from 1")
-
-    def ends_at(self, step: int, stale_validations: int) -> bool:
-        return step >= self.steps or 0 < self.patience <= stale_validations
+        for name in ("epochs", "minutes"):
+            errors.require(self, name, getattr(self, name) is None or getattr(self, name) > 0, "above 0, or None")
+        kept = self.average_last == 0 or 2 <= self.average_last <= self.keep
+        errors.require(self, "average_last", kept, f"0, or 2 to Training.keep ({self.keep})")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,30 +78,57 @@ class Experiment:
     def run_dir(self) -> Path:
         return Path(self.training.run_dir)
 
+    def replace(self, values: Mapping[str, Any]) -> "Experiment":
+        """With other values for parameters of its sections, such as "Training.steps"."""
+        sections = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        for name, value in values.items():
+            section, parameter = name.split(".")
+            sections[section.lower()] = dataclasses.replace(sections[section.lower()], **{parameter: value})
+        return Experiment(**sections)
+
     def bindings(self) -> dict[str, str]:
         """Every parameter in use, with its value in gin's syntax."""
-        sections = (getattr(self, field.name) for field in dataclasses.fields(self))
-        return dict(binding for section in sections for binding in _bindings(section))
+        return {name: _in_gin(value) for name, value, _ in parameters(self)}
+
+    def defaults(self) -> dict[str, str]:
+        """Likewise with its default, where it has one."""
+        return {name: _in_gin(default) for name, _, default in parameters(self) if default is not dataclasses.MISSING}
+
+    def changed(self) -> set[str]:
+        """The parameters that are not at their defaults."""
+        return {name for name, _ in self.bindings().items() - self.defaults().items()}
 
     def objective_bindings(self) -> dict[str, str]:
-        return dict(_bindings(self.training.objective))
+        return {name: _in_gin(value) for name, value, _ in parameters(self.training.objective)}
 
-    def config(self) -> str:
+    def config(self, *omitted: str) -> str:
         """A gin file that gives this experiment again."""
         modules = {type(part).__module__ for part in (self.training.objective, self.data.source) if part}
         lines = [f"import {module}" for module in sorted(modules) if not module.startswith("xendec_tf.")]
-        return "".join(f"{line}\n" for line in lines + [f"{name} = {x}" for name, x in self.bindings().items()])
+        lines += [f"{name} = {x}" for name, x in self.bindings().items() if name not in omitted]
+        return "".join(f"{line}\n" for line in lines)
 
 
-def _bindings(settings: object) -> Iterator[tuple[str, str]]:
+CHOICES = Objective, Source  # a gin file picks one of their subclasses with @Name()
+
+
+def gin_name(cls: type) -> str:
+    """A class's name in gin files and in a run's identity: its own `gin_name`, never an inherited one."""
+    return vars(cls).get("gin_name", cls.__name__)
+
+
+def parameters(settings: Any) -> Iterator[tuple[str, Any, Any]]:
+    """The name, value and default of each parameter of a dataclass, and then of those within it."""
     nested = []
-    for field in dataclasses.fields(settings):  # type: ignore[arg-type]
-        name, value = f"{type(settings).__name__}.{field.name}", getattr(settings, field.name)
+    for field in dataclasses.fields(settings):
+        value = getattr(settings, field.name)
         if dataclasses.is_dataclass(value):
             nested.append(value)
-            if type(value) is not field.type:  # a choice among classes
-                yield name, f"@{type(value).__name__}()"
-        else:
-            yield name, repr(value)
+        if field.init and (isinstance(value, CHOICES) or not dataclasses.is_dataclass(value)):
+            yield f"{gin_name(type(settings))}.{field.name}", value, field.default
     for value in nested:
-        yield from _bindings(value)
+        yield from parameters(value)
+
+
+def _in_gin(value: Any) -> str:
+    return f"@{gin_name(type(value))}()" if isinstance(value, CHOICES) else repr(value)

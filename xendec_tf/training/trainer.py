@@ -1,99 +1,152 @@
-"""The training loop."""
+"""Training from Python. The `train` command is a call of `Trainer`."""
 
 import contextlib
 import logging
+import os
 import signal
-from collections.abc import Iterator
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from xendec_tf.core import ownership
 from xendec_tf.core.errors import UserError
+from xendec_tf.core.runtime import import_tensorflow
 from xendec_tf.data.corpus import Corpus, is_prepared
-from xendec_tf.data.preparation import prepare, report
-from xendec_tf.data.stream import Cursor, Stream, open_stream
+from xendec_tf.data.stream import Stream, open_stream
 from xendec_tf.storage.checkpoints import Progress
 from xendec_tf.storage.run_folder import Run
-from xendec_tf.training import hardware, start
+from xendec_tf.training import config, hardware, origin, start
 from xendec_tf.training.budget import Budget
-from xendec_tf.training.cluster.watchdog import time_limit
 from xendec_tf.training.cluster.workers import Cluster, join
-from xendec_tf.training.experiment import Experiment, Training
-from xendec_tf.training.feed import feed
+from xendec_tf.training.experiment import Experiment, gin_name
+from xendec_tf.training.limits import Limits
+from xendec_tf.training.loop import run_updates
 from xendec_tf.training.monitoring.chief import Chief
+from xendec_tf.training.monitoring.monitor import Status
 from xendec_tf.training.step import Step
-from xendec_tf.training.update import Updater
 
 log = logging.getLogger(__name__)
 
+# The settings that have a keyword and a flag of their own, with their sections.
+SHORTCUTS = {
+    "data_dir": "Data",
+    "download_dir": "Data",
+    "tokens_per_update": "Batching",
+    **dict.fromkeys(("run_dir", "steps", "epochs", "minutes", "log_every", "save_every", "init_from"), "Training"),
+}
 
-def train(experiment: Experiment) -> tuple[Progress, bool]:
-    """Trains or resumes. Returns where the run stands, and whether it is finished rather than interrupted."""
-    experiment = start.with_absolute_paths(experiment)
-    training = experiment.training
-    hardware.configure()
-    with join(experiment.hardware) as cluster, contextlib.ExitStack() as stack:
+
+class TrainingResult(NamedTuple):
+    run_dir: Path
+    step: int
+    ended_by: str | None  # "steps", "epochs", "minutes" or "patience"; None if stopped, so that training again resumes
+    seconds: float  # over all starts
+    best_bleu: float | None  # of the default checkpoint. On a cluster, only the chief knows it
+
+    @property
+    def finished(self) -> bool:
+        return self.ended_by is not None
+
+
+class Trainer:
+    """Trains a run, or resumes it.
+
+        Trainer(gin_files=["gin/demo.gin"], params=["Model.dropout = 0.2"], run_dir="runs/demo", minutes=2).train()
+
+    `params` win over the files, and keywords over both. Those are `train`'s flags: `data_dir`, `download_dir`,
+    `run_dir`, `steps`, `epochs`, `minutes`, `tokens_per_update`, `log_every`, `save_every` and `init_from`. A ready
+    `experiment` takes the place of files and params.
+    """
+
+    def __init__(
+        self,
+        gin_files: Sequence[str | os.PathLike[str]] = (),
+        params: Sequence[str] = (),
+        *,
+        experiment: Experiment | None = None,
+        **shortcuts: Any,
+    ) -> None:
+        if unknown := shortcuts.keys() - SHORTCUTS.keys():
+            raise TypeError(f"Trainer takes no {min(unknown)}; its keywords are {', '.join(SHORTCUTS)}")
+        if isinstance(gin_files, str | os.PathLike) or isinstance(params, str):
+            raise TypeError("pass lists of gin files and params, not one string")
+        overrides = {
+            f"{SHORTCUTS[name]}.{name}": os.fspath(x) if isinstance(x, os.PathLike) else x
+            for name, x in shortcuts.items()
+            if x is not None
+        }
+        if experiment is None:
+            experiment = config.load([os.fspath(x) for x in gin_files], params, overrides)
+        elif gin_files or params:
+            raise TypeError("pass an experiment, or gin files and params, not both")
+        else:
+            experiment = origin.inherit_shape(experiment.replace(overrides), experiment.changed())
+        if not experiment.training.run_dir:
+            raise UserError("without a gin file to name it after, the run needs a run_dir")
+        self.experiment = experiment
+        self._stopping = False
+
+    def stop(self) -> None:
+        """From any thread: has `train` finish the update in hand, save, and return. So do SIGTERM and Ctrl-C."""
+        self._stopping = True
+
+    def train(
+        self,
+        *,
+        on_progress: Callable[[Status], None] | None = None,
+        cluster: Cluster | None = None,
+        started: float | None = None,
+    ) -> TrainingResult:
+        """Prepares the corpus if it is missing, and trains until a limit is reached.
+
+        `on_progress` takes the place of the progress bar; the chief calls it after each update. A process can join its
+        workers only once, so one that trains several runs passes each the `cluster` of one `workers.join`. `started` is
+        the `time.monotonic()` from which `Training.minutes` counts, if that is not now.
+        """
+        started = time.monotonic() if started is None else started
+        experiment = start.with_absolute_paths(self.experiment)
+        import_tensorflow()
+        hardware.configure()
+        try:
+            with contextlib.nullcontext(cluster) if cluster else join(experiment.hardware) as workers:
+                result = self._train(experiment, workers, on_progress, started)
+                workers.total(0)  # the folder is whole before any worker goes on to read it
+                return result
+        finally:
+            self._stopping = False
+
+    def _train(
+        self, experiment: Experiment, cluster: Cluster, on_progress: Callable[[Status], None] | None, started: float
+    ) -> TrainingResult:
+        training = experiment.training
+        if cluster.is_chief:
+            ownership.check(experiment.run_dir, ownership.RUN)  # before hours of preparing
         if cluster.is_chief and not is_prepared(experiment.data.folder):
+            from xendec_tf.data.preparation import prepare, report
+
             log.info("%s", report(prepare(experiment.data)))
         dtype = tf.as_dtype(cluster.chiefs(hardware.compute_dtype(experiment.hardware).as_datatype_enum))
         corpus = Corpus.for_recipe(experiment.data)
         stream = open_stream(corpus, training.objective.streams(), experiment.batching, training.seed)
         run = start.describe(experiment, corpus)
-        pretrained = start.pretrained(experiment, run)
+        pretrained = origin.pretrained(experiment, run)
         _check_agreement(cluster, experiment, run)
-        if cluster.is_chief:
-            stack.enter_context(start.claim(run, experiment))
-
-        step = Step(experiment, corpus.vocabulary.starts_word(), cluster.strategy, dtype)
-        progress = _resume(cluster, step, run) or start.begin(step, experiment, pretrained)
-        budget = Budget.of(experiment.batching, training.objective)
-        chief = None
-        if cluster.is_chief:
-            _announce(run, step, stream, budget, cluster, progress)
-            chief = stack.enter_context(Chief(experiment, run, corpus, stream, step, progress))
-        return progress, _loop(experiment, cluster, step, stream, budget, progress, chief)
-
-
-def _loop(
-    experiment: Experiment,
-    cluster: Cluster,
-    step: Step,
-    stream: Stream,
-    budget: Budget,
-    progress: Progress,
-    chief: Chief | None,
-) -> bool:
-    training, update, stop = experiment.training, Updater(step, experiment, progress), False
-    works = feed(stream, Cursor(*progress.cursor), budget, training.objective, cluster.replicas, cluster.local_replicas)
-    with _stop_signals() as signals, contextlib.closing(works):
-        while True:
-            if _validation_due(training, progress) and not stop:
-                if chief:
-                    chief.validate()
-                progress.validated_step = progress.step
-                progress.stale_validations = cluster.chiefs(progress.stale_validations)
-                stop = cluster.total(len(signals)) > 0
-            finished = training.ends_at(progress.step, progress.stale_validations)
-            if finished or stop:
-                break
-            with time_limit(experiment.hardware.update_seconds) if cluster.workers > 1 else contextlib.nullcontext():
-                work = next(works)
-                if chief:
-                    chief.monitor.before_update()
-                figures, stop = update(work, lambda: bool(signals))
-            if chief and figures:
-                chief.monitor.after_update(figures, work.counts)
-                if progress.step % training.save_every == 0:
-                    chief.save()
-        if chief:
-            chief.save()
-            if finished and not stop:
-                chief.validate_at_end()
-    return finished
-
-
-def _validation_due(training: Training, progress: Progress) -> bool:
-    every = training.validate_every
-    return every > 0 and progress.step % every == 0 and progress.validated_step < progress.step
+        with contextlib.ExitStack() as stack:
+            if cluster.is_chief:
+                stack.enter_context(start.claim(run, experiment, stream))
+            step = Step(experiment, corpus.vocabulary.starts_word(), cluster.strategy, dtype)
+            progress = _resume(cluster, step, run) or start.begin(step, experiment, pretrained)
+            limits, chief = Limits(training, progress, stream, started), None
+            if cluster.is_chief:
+                _announce(experiment, run, step, stream, cluster, progress)
+                chief = stack.enter_context(Chief(experiment, run, corpus, stream, step, limits, on_progress))
+            stack.enter_context(_on_signals(self.stop))
+            ended_by = run_updates(experiment, cluster, step, stream, limits, chief, lambda: self._stopping)
+        return TrainingResult(run.folder, progress.step, ended_by, progress.seconds, progress.highest_bleu)
 
 
 def _check_agreement(cluster: Cluster, experiment: Experiment, run: Run) -> None:
@@ -114,10 +167,14 @@ def _resume(cluster: Cluster, step: Step, run: Run) -> Progress | None:
     return progress
 
 
-def _announce(run: Run, step: Step, stream: Stream, budget: Budget, cluster: Cluster, progress: Progress) -> None:
+def _announce(
+    experiment: Experiment, run: Run, step: Step, stream: Stream, cluster: Cluster, progress: Progress
+) -> None:
+    objective = experiment.training.objective
+    budget = Budget.of(experiment.batching, objective)
     parameters = sum(weight.shape.num_elements() for weight in step.weights.values())
     log.info(
-        f"{type(step.objective).__name__}, {run.source_lang} to {run.target_lang}: {parameters:,} parameters in "
+        f"{gin_name(type(objective))}, {run.source_lang} to {run.target_lang}: {parameters:,} parameters in "
         f"{step.dtype.name} on {'GPU' if hardware.has_gpu() else 'CPU'}, {stream.count - stream.too_long:,} examples"
         + (f" and {stream.second.count:,} second parents" if stream.second else "")
     )
@@ -133,12 +190,12 @@ def _announce(run: Run, step: Step, stream: Stream, budget: Budget, cluster: Clu
 
 
 @contextlib.contextmanager
-def _stop_signals() -> Iterator[list[int]]:
-    """Collects SIGTERM and Ctrl-C, so that the update in hand is finished and saved first."""
-    received: list[int] = []
-    earlier = {x: signal.signal(x, lambda number, _: received.append(number)) for x in (signal.SIGTERM, signal.SIGINT)}
+def _on_signals(stop: Callable[[], None]) -> Iterator[None]:
+    """Python lets only the main thread handle signals, and cannot put back a handler that C code installed."""
+    numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+    earlier = {x: signal.signal(x, lambda *_: stop()) for x in numbers if signal.getsignal(x) is not None}
     try:
-        yield received
+        yield
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

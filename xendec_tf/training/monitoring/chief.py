@@ -3,49 +3,71 @@
 import contextlib
 import dataclasses
 import functools
+import logging
+import time
+from collections.abc import Callable, Mapping
 
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.stream import Stream
-from xendec_tf.storage.checkpoints import Progress
+from xendec_tf.storage import arrays
+from xendec_tf.storage.checkpoints import AVERAGE, WEIGHTS
 from xendec_tf.storage.run_folder import Run
-from xendec_tf.training.budget import Budget
 from xendec_tf.training.experiment import Experiment
+from xendec_tf.training.limits import Limits
 from xendec_tf.training.monitoring.illustration import Illustrator
-from xendec_tf.training.monitoring.monitor import Monitor
+from xendec_tf.training.monitoring.monitor import Monitor, Status
 from xendec_tf.training.monitoring.validation import Validator
 from xendec_tf.training.optimizer import local_arrays
 from xendec_tf.training.step import Step
 
+log = logging.getLogger(__name__)
+
 
 class Chief(contextlib.AbstractContextManager):
     def __init__(
-        self, experiment: Experiment, run: Run, corpus: Corpus, stream: Stream, step: Step, progress: Progress
+        self,
+        experiment: Experiment,
+        run: Run,
+        corpus: Corpus,
+        stream: Stream,
+        step: Step,
+        limits: Limits,
+        on_progress: Callable[[Status], None] | None,
     ) -> None:
-        self._training, self._step, self._progress = experiment.training, step, progress
-        self._checkpoints, self._saved = run.checkpoints, dataclasses.replace(progress)
-        self._checkpoints.tidy(progress.step)
+        self._training, self._step, self._limits, self._progress = experiment.training, step, limits, limits.progress
+        self._checkpoints, self._saved = run.checkpoints, dataclasses.replace(self._progress)
+        self._checkpoints.tidy(self._progress.step)
         self._validator = Validator(run, step.network, corpus, self._training.validation_beam_size)
         self._illustrator = Illustrator(step, stream, run.vocabulary)
-        self.monitor = Monitor(experiment, Budget.of(experiment.batching, step.objective), progress)
+        self.monitor = Monitor(experiment, limits, on_progress)
+
+    def after_update(self, figures: Mapping[str, float], counts: Mapping[str, int]) -> None:
+        self._progress.final_bleu = self._progress.average_bleu = None
+        self.monitor.after_update(figures, counts)
+        if self._progress.step % self._training.save_every == 0:
+            self.save()
 
     def save(self) -> None:
         """Writes a checkpoint, or only its state if the weights are there already."""
-        progress, arrays = self._progress, functools.partial(local_arrays, self._step.strategy)
+        progress, values = self._progress, functools.partial(local_arrays, self._step.strategy)
         if progress == self._saved or not progress.step:
             return
         if progress.step == self._saved.step:
             self._checkpoints.write_progress(progress)
         else:
-            self._checkpoints.save(progress, arrays(self._step.weights), arrays(self._step.adam.moments))
+            self._checkpoints.save(progress, values(self._step.weights), values(self._step.adam.moments))
         self._saved = dataclasses.replace(progress)
         self._checkpoints.prune(self._training.keep)
 
     def validate(self, scheduled: bool = True) -> None:
+        began = time.monotonic()
         self.save()  # first, because a validation may outlast the notice that a pre-emption gives
         progress, (figures, samples) = self._progress, self._validator()
         bleu = figures["validation_bleu"]
         if not scheduled:
             progress.final_bleu = bleu
+        elif not progress.step:
+            pass  # the score to beat, of weights that belong to another run
         elif not progress.best_bleu or bleu > progress.best_bleu:  # BLEU stays 0 until a 4-gram is right
             progress.best_step, progress.best_bleu, progress.stale_validations = progress.step, bleu, 0
         else:
@@ -55,17 +77,34 @@ class Chief(contextlib.AbstractContextManager):
         self.monitor.validated(figures)
         self.monitor.board.table(progress.step, "translations", ("source", "reference", "translation"), samples)
         self._illustrator.show(self.monitor.board, progress.step)
+        self._limits.closing_seconds = (time.monotonic() - began) * (2 if self._training.average_last else 1)
+        self._limits.count_time()
         self.save()
 
-    def validate_at_end(self) -> None:
-        """Gives the last weights their chance to be the best, if there is a best to beat."""
+    def close(self) -> None:
+        """Gives the last weights, and then the mean of the last checkpoints, their chance to be the best."""
         progress = self._progress
-        if (
-            self._training.validate_every
-            and 0 < progress.validated_step < progress.step
-            and progress.final_bleu is None
-        ):
+        if not self._training.validate_every:
+            return
+        if progress.validated_step < progress.step and progress.final_bleu is None:
             self.validate(scheduled=False)
+        count = min(self._training.average_last, len(self._checkpoints.steps()))
+        if count > 1 and progress.average_bleu is None:
+            try:
+                self._validate_average(count)
+            except arrays.DamagedError as error:
+                log.warning("%s; the run ends without an average", error)
+
+    def _validate_average(self, count: int) -> None:
+        """Leaves the average in the network, which is trained no further."""
+        folder = self._checkpoints.path(self._progress.step) / AVERAGE
+        steps = self._checkpoints.average(count, folder)
+        arrays.restore(folder / WEIGHTS, self._step.network.named_weights())
+        figures, _ = self._validator()
+        self._progress.average_bleu = figures["validation_bleu"]
+        self.monitor.validated(figures, steps)
+        self._limits.count_time()
+        self.save()
 
     def __exit__(self, *error: object) -> None:
         self.monitor.__exit__(*error)

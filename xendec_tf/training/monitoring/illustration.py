@@ -1,28 +1,34 @@
 """A worked crossover for TensorBoard: both parents, their offspring, the alignments and the shares."""
 
-import io
+import functools
 import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
 import tensorflow as tf
-from matplotlib.figure import Figure
 
 from xendec_tf.core.batch import Packed
 from xendec_tf.data.stream import Cursor, Stream
 from xendec_tf.method.offspring import Family
 from xendec_tf.text.vocabulary import WORD_START, Vocabulary
-from xendec_tf.training.monitoring.board import Board
 from xendec_tf.training.step import Step, graph
 
+if TYPE_CHECKING:
+    from xendec_tf.training.monitoring.board import Board
+
 _READABLE_PIECES = 14
-_COLOURS = "#1f77b4", "#ff7f0e"
 
 
 class Illustrator:
     """Shows the same parents under the same noise each time, so that only the model changes."""
 
     def __init__(self, step: Step, stream: Stream, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
+        self._step, self._stream, self._vocabulary = step, stream, vocabulary
+
+    @functools.cached_property
+    def _family(self) -> Callable[[tf.Tensor], Family | None]:
+        step, stream = self._step, self._stream
         plan = stream.plan(Cursor(), 16)
         slot = plan.slots[np.abs(plan.slots["first_target"] - _READABLE_PIECES).argmin()]
         batch, self._segment = stream.batch(plan, slot["row"], 1), slot["segment"]
@@ -36,12 +42,14 @@ class Illustrator:
                 "family"
             )
 
-        self._family = family
+        return family
 
-    def show(self, board: Board, step: int) -> None:
+    def show(self, board: "Board", step: int) -> None:
         family = self._family(tf.constant(step, tf.float32))
         if family is None:
             return
+        from xendec_tf.training.monitoring import pictures  # Matplotlib takes a second to import
+
         family = tf.nest.map_structure(lambda x: x.numpy()[0], family)
         parents = family.first, family.second
         sources, targets = ([self._pieces(parent[side]) for parent in parents] for side in range(2))
@@ -63,40 +71,10 @@ class Illustrator:
         ]
         board.table(step, "crossover", ("who", "source; [a piece] is from the second parent", "target"), rows)
         with warnings.catch_warnings(action="ignore"):  # a script that the font lacks is drawn as boxes
-            board.image(step, "crossover/alignment", _png(_alignments(family, sources, targets)))
-            board.image(step, "crossover/shares", _png(_shares(family, targets, target_span)))
+            board.image(step, "crossover/alignment", pictures.alignments(family, sources, targets))
+            board.image(step, "crossover/shares", pictures.shares(family, targets, target_span))
 
     def _pieces(self, row: Packed) -> dict[int, str]:
         places = np.flatnonzero(row.segments == self._segment)
         pieces = self._vocabulary.pieces(row.ids[places])
         return {int(place): piece.replace(WORD_START, "_") for place, piece in zip(places, pieces, strict=True)}
-
-
-def _alignments(family: Family, sources: list[dict[int, str]], targets: list[dict[int, str]]) -> Figure:
-    figure = Figure((10, 5), layout="constrained")
-    for parent, axes in enumerate(figure.subplots(1, 2)):
-        source, target = sources[parent], targets[parent]
-        axes.imshow(family.alignments[parent][np.ix_(list(target), list(source))], ("Blues", "Oranges")[parent], vmin=0)
-        axes.set_xticks(range(len(source)), source.values(), rotation=90, parse_math=False)
-        axes.set_yticks(range(len(target)), target.values(), parse_math=False)
-        for label, place in zip(axes.get_xticklabels(), source, strict=True):
-            label.set_color("black" if family.given[parent][place] else "silver")
-        axes.set_title(f"A of the {('first', 'second')[parent]} parent (grey: not passed on)")
-    return figure
-
-
-def _shares(family: Family, targets: list[dict[int, str]], span: list[int]) -> Figure:
-    figure = Figure((8, 4), layout="constrained")
-    axes, places = figure.subplots(), range(len(span))
-    axes.bar(places, family.shares.first[span], color=_COLOURS[0])
-    axes.bar(places, family.shares.second[span], bottom=family.shares.first[span], color=_COLOURS[1])
-    axes.set(ylim=(0, 1), ylabel="share c of the label")
-    for own, side, colour in zip(targets, (axes, axes.secondary_xaxis("top")), _COLOURS, strict=True):
-        side.set_xticks(places, [own.get(j, "") for j in span], rotation=90, color=colour, parse_math=False)
-    return figure
-
-
-def _png(figure: Figure) -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=80)
-    return content.getvalue()

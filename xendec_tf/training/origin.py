@@ -1,0 +1,44 @@
+"""Fine-tuning: the run whose weights a new one starts from."""
+
+import dataclasses
+import logging
+from collections.abc import Collection
+from pathlib import Path
+
+from xendec_tf.core.errors import UserError
+from xendec_tf.storage.checkpoints import Checkpoints
+from xendec_tf.storage.run_folder import Run
+from xendec_tf.training.experiment import Experiment
+from xendec_tf.training.start import differences, weights_identity
+
+log = logging.getLogger(__name__)
+
+
+def inherit_shape(experiment: Experiment, stated: Collection[str]) -> Experiment:
+    """Gives the model the shape of `Training.init_from`'s. Refuses a `stated` parameter that says otherwise."""
+    if not experiment.training.init_from:
+        return experiment
+    # Once a run has started, it no longer needs its origin to exist.
+    started = experiment.training.run_dir and Checkpoints(experiment.run_dir).steps()
+    other = Run.open(experiment.run_dir if started else Path(experiment.training.init_from))
+    own, theirs = (
+        {f"Model.{name}": getattr(x, name) for name in other.model.shape()} for x in (experiment.model, other.model)
+    )
+    if refused := differences(theirs, {name: x for name, x in own.items() if name in stated}):
+        raise UserError(f"cannot start from {other.folder}: {refused}. Leave that out, and the shape is inherited")
+    if inherited := ", ".join(f"{name} = {x}" for name, x in theirs.items() if own[name] != x):
+        log.info("The model has the shape of %s: %s", other.folder, inherited)
+    shape = {name.removeprefix("Model."): x for name, x in theirs.items()}
+    return dataclasses.replace(experiment, model=dataclasses.replace(experiment.model, **shape))
+
+
+def pretrained(experiment: Experiment, run: Run) -> Run | None:
+    """The run that `Training.init_from` names, if this one has yet to start."""
+    if not experiment.training.init_from or run.checkpoints.steps():
+        return None
+    other = Run.open(Path(experiment.training.init_from))
+    if refused := differences(weights_identity(other.model.shape(), other.vocabulary.fingerprint), run.identity):
+        same = other.vocabulary.fingerprint == run.vocabulary.fingerprint
+        remedy = "" if same else f". Prepare your corpus with --vocabulary_from={other.folder}"
+        raise UserError(f"cannot start from {other.folder}: {refused}{remedy}")
+    return other
