@@ -94,7 +94,7 @@ def test_columns(trained, translator, sources, tmp_path):
         ("--target=short", "in has 2 lines, but short has 1"),
         ("--run_dir=.", "is not a run folder"),
         ("--checkpoint=7", "one of the steps [100, 200, 300, 400]"),
-        ("--beam_size=0", "Decoding.beam_size must be"),
+        ("--beam_size=0", "--beam_size: must be 1 to 256, not 0"),
         ("--output=absent/out", "the folder absent does not exist"),
         ("--top_k=3", "need --sample"),
     ],

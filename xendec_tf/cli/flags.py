@@ -117,8 +117,10 @@ class Parser(argparse_flags.ArgumentParser):
 
 
 def model_folders(flags: argparse.Namespace) -> list[Path]:
-    """The runs or the export that the flags of `add_translator` name; empty if neither."""
-    return [flags.export_dir] if flags.export_dir else flags.run_dir or []
+    """The runs, or the export's version, that the flags of `add_translator` name; empty if neither."""
+    from xendec_tf.inference.loading import locate
+
+    return [locate(path) for path in ([flags.export_dir] if flags.export_dir else flags.run_dir or [])]
 
 
 def open_translator(flags: argparse.Namespace) -> "Translator":

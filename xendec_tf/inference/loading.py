@@ -15,23 +15,27 @@ if TYPE_CHECKING:
     from xendec_tf.storage.run_folder import Run
 
 
-def is_run(path: Path) -> bool:
+def locate(path: Path) -> Path:
+    """The run folder, or the version of an export, that `path` stands for."""
+    found = path if _is_run(path) else export_folder.find_version(path)
+    if found is None:
+        raise UserError(f"{path} is not a run folder or an export: it has no run.json or xendec.json")
+    return found
+
+
+def _is_run(path: Path) -> bool:
     return (path / "run.json").is_file()  # `run_folder`, which has the name, imports TensorFlow
 
 
 def load(paths: Sequence[Path], checkpoint: str | int, **decoding: Any) -> tuple["Run | Export", Engine]:
     if not paths:
         raise UserError("name a run folder or an export")
-    for path in paths:
-        if is_run(path):
-            continue
-        if not (version := export_folder.find_version(path)):
-            raise UserError(f"{path} is not a run folder or an export: it has no run.json or xendec.json")
+    if exports := [path for path in map(locate, paths) if not _is_run(path)]:
         if len(paths) > 1:
-            raise UserError(f"{path} is an export, and an ensemble is made of run folders")
+            raise UserError(f"{exports[0]} is an export, and an ensemble is made of run folders")
         if checkpoint != "best":
-            raise UserError(f"{path} is an export, which holds one checkpoint; choose another when you export")
-        return _load_export(Export.open(version), decoding)
+            raise UserError(f"{exports[0]} is an export, which holds one checkpoint; choose another when you export")
+        return _load_export(Export.open(exports[0]), decoding)
     runtime.import_tensorflow()
     from xendec_tf.inference.engines import run_engine
 
