@@ -19,15 +19,6 @@ CASES = json.loads((Path(__file__).parents[1] / "reference/multi_bleu_cases.json
 REFERENCES = ["Der Vize-Präsident sagt: „Nein, danke.“", "Zwei Hunde spielen heute im Schnee."]
 
 
-@pytest.fixture
-def scored(tmp_path):
-    def score(hypotheses, references, *flags):
-        given = f"--hypothesis={write(tmp_path / 'h', hypotheses)}", f"--reference={write(tmp_path / 'r', references)}"
-        return json.loads(succeed("evaluate", *given, "--target_lang=de", "--json", *flags).out)
-
-    return score
-
-
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
 def test_tokenized_bleu_is_multi_bleu_perls(case, scored):
     assert scored(case["hypotheses"], case["references"], "--pretokenized")["tokenized_bleu"] == pytest.approx(
@@ -90,7 +81,8 @@ def test_yisi_by_hand(tmp_path):
     # Weights: 1 for a token in both references, log2(2.5) in one, and 2 in none.
     rare = math.log2(2.5)
     recall, precision = (1 + 0.6 * rare) / (1 + rare), (1 + 0.6 * 2) / (1 + 2)
-    scores = yisi.with_word_vectors([["The", "Kitten"], []], [["the", "cat"], ["the", "dog"]], vectors)
+    hypotheses, references = [["The", "Kitten"], []], [["the", "cat"], ["the", "dog"]]
+    scores = yisi.WordVectors(vectors, hypotheses + references).scores(hypotheses, references)
     assert scores == pytest.approx([precision * recall / (0.8 * precision + 0.2 * recall), 0])
 
 
@@ -98,7 +90,8 @@ def test_yisi_reproduces_its_authors_scores(outside_data, scored):
     folder = outside_data / "yisi"
     sides = [lines(folder / name) for name in ("test_hyp.en", "test_ref.en")]
     expected = list(map(float, lines(folder / "test_hyp.sntyisi1")))
-    found = yisi.with_word_vectors(*([line.split() for line in side] for side in sides), folder / "mini.d300.en")
+    hypotheses, references = ([line.split() for line in side] for side in sides)
+    found = yisi.WordVectors(folder / "mini.d300.en", hypotheses + references).scores(hypotheses, references)
     assert len(found) == 10 and found == pytest.approx(expected, abs=1e-6)
     assert scored(*sides, "--pretokenized", f"--yisi_vectors={folder / 'mini.d300.en'}")["yisi"] == pytest.approx(
         np.mean(expected), abs=1e-6
@@ -164,12 +157,16 @@ def test_the_two_kinds_of_noise():
     assert noisy_input.switch_code("a b c", "X Y Z", [(0, 2), (2, 1), (2, 0)], 1.0, (0, 0)) == "Z b X Y"
 
 
-def test_robustness_starts_at_evaluate_and_shows_all_systems_the_same(trained, trained_copy, tmp_path, monkeypatch):
+def test_robustness_starts_at_evaluate_and_shows_all_systems_the_same(
+    trained, trained_copy, translator, tmp_path, monkeypatch
+):
+    load = Translator.load  # the session's translator has traced its search already
+    monkeypatch.setattr(Translator, "load", lambda run, *x: load(run, *x) if run == trained_copy else translator)
     succeed("average", f"--run_dir={trained_copy}")
     (trained_copy / "checkpoints/average/weights.npz").replace(trained_copy / "checkpoints/00000400/weights.npz")
     seen, translate = {}, Translator.translate
     monkeypatch.setattr(
-        Translator, "translate", lambda self, x: (seen.setdefault(self, []).append(x), translate(self, x))[1]
+        Translator, "translate", lambda self, x, **_: (seen.setdefault(self, []).append(x), translate(self, x))[1]
     )
     printed = succeed(
         "robustness", "--run_dir", trained, trained_copy, "--fractions", 0, 0.3, f"--output_dir={tmp_path}"

@@ -1,26 +1,34 @@
 """The paper's tokenized BLEU, with sacreBLEU and chrF beside it."""
 
 import dataclasses
+import functools
 import re
-import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.metrics.base import Metric
+from sacrebleu.tokenizers import tokenizer_13a, tokenizer_char, tokenizer_re, tokenizer_zh
 
+from xendec_tf.core import progress
 from xendec_tf.core.errors import UserError
-from xendec_tf.text import moses
+from xendec_tf.evaluation.tally import LONG, Tally
+from xendec_tf.text import languages, moses, reader
 
 _TOKEN = re.compile(r"[^ \t\n\r\f\v]+")
 _HYPHEN = re.compile(r"(\S)-(\S)")
-_UNSPACED = "zh", "yue", "ja", "th", "lo", "km", "my", "bo"  # Moses would leave a whole clause as one token
-_SACREBLEU_TOKENIZERS = dict.fromkeys((*_UNSPACED, "ko"), "char") | {"zh": "zh"}  # MeCab is not a dependency
+_REMEMBERING_TOKENIZERS = (
+    tokenizer_13a.Tokenizer13a,
+    tokenizer_char.TokenizerChar,
+    tokenizer_re.TokenizerRegexp,
+    tokenizer_zh.TokenizerZh,
+)
 
 
 def normalise_tokenized(line: str) -> str:
     """`reader.normalise`, except that spaces beyond ASCII stay part of their token, as in multi-bleu.perl."""
-    return " ".join(_TOKEN.findall(re.sub("[\x85\u2028\u2029]", " ", unicodedata.normalize("NFC", line))))
+    return " ".join(_TOKEN.findall(re.sub("[\x85\u2028\u2029]", " ", reader.compose(line))))
 
 
 class Score(NamedTuple):
@@ -28,66 +36,98 @@ class Score(NamedTuple):
     signature: str
 
 
-class Measure(NamedTuple):
-    """A sacrebleu metric, and the texts as it must see them."""
-
-    metric: Metric
-    systems: list[list[str]]
-    references: list[str]
-
-
 @dataclasses.dataclass(frozen=True)
 class Scoring:
+    """How translations into `language` are scored.
+
+    scores = Scoring("de").scores(translations, references)
+    scores["sacrebleu"].value
+    """
+
     language: str
     lowercase: bool = False
     pretokenized: bool = False
     split_compounds: bool = False
 
-    @property
-    def _primary(self) -> str:
-        """The language without its region or script: zh for zh-CN."""
-        return re.split("[-_]", self.language.lower())[0]
+    def scores(self, hypotheses: Sequence[str], *references: Sequence[str]) -> dict[str, Score]:
+        """Each of `references` has a line for each hypothesis."""
+        tallies = self.tallies([hypotheses], references)
+        return {name: Score(tally.values()[0], tally.signature) for name, tally in tallies.items()}
 
-    @property
-    def _tokenizer(self) -> str:
-        return "none" if self.pretokenized else "char" if self._primary in _UNSPACED else f"moses-{self.language}"
+    def tallies(self, systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> dict[str, Tally]:
+        """sacrebleu's counts for each line. It has no public call for them, and holds all n-grams at once itself."""
+        lines = len(references[0])
+        for text in (*systems, *references):
+            if len(text) != lines:
+                raise UserError(f"{len(text)} hypotheses, but {lines} references; they must be aligned")
+        if not lines:
+            raise UserError("there are no lines to score")
+        counts: dict[str, list[list[list[int]]]] = {name: [] for name in self._metrics}
+        for line in progress.bar("scoring", range(lines), unit=" lines", disable=lines < LONG):
+            wanted = [_reference_views(self, text[line]) for text in references]
+            given = [self._views(text[line]) for text in systems]
+            for name, metric in self._metrics.items():
+                ngrams = metric._extract_reference_info([views[name] for views in wanted])
+                counts[name].append([metric._compute_segment_statistics(views[name], ngrams) for views in given])
+        for tokenizer in _REMEMBERING_TOKENIZERS:  # or they keep the translations of every validation
+            tokenizer.__call__.cache_clear()
+        return {
+            name: Tally(np.array(counts[name]), functools.partial(_score, metric), self._signature(name, references))
+            for name, metric in self._metrics.items()
+        }
 
     def tokens(self, lines: Sequence[str]) -> list[list[str]]:
         if self._tokenizer == "char":
             lines = [" ".join(line) for line in lines]
         elif not self.pretokenized:
-            lines = moses.tokenize(lines, self.language)
+            lines = moses.tokenize_plain(lines, self.language)
         return [_TOKEN.findall(line.lower() if self.lowercase else line) for line in lines]
 
-    def tokenized(self, lines: Sequence[str]) -> list[str]:
-        lines = [" ".join(tokens) for tokens in self.tokens(lines)]
-        if self.split_compounds:
-            lines = [_HYPHEN.sub(r"\1 ##AT##-##AT## \2", line) for line in lines]
-        # multi-bleu.perl splits at ASCII whitespace alone, sacrebleu at any. Escaping hides the rest from it.
-        return [line.encode("unicode_escape").decode() for line in lines]
+    @functools.cached_property
+    def _tokenizer(self) -> str:
+        if self.pretokenized:
+            return "none"
+        # Where words have no spaces between them, Moses would leave a whole clause as one token.
+        return "char" if languages.unspaced(self.language) else f"moses-{languages.primary(self.language)}"
 
-    def measures(self, systems: Sequence[Sequence[str]], references: Sequence[str]) -> dict[str, Measure]:
-        for hypotheses in systems:
-            if len(hypotheses) != len(references):
-                raise UserError(f"{len(hypotheses)} hypotheses, but {len(references)} references; they must be aligned")
-        if not references:
-            raise UserError("there are no lines to score")
-        tokenizer = "none" if self.pretokenized else _SACREBLEU_TOKENIZERS.get(self._primary, "13a")
-        plain = [list(system) for system in systems], list(references)
-        multi_bleu = BLEU(tokenize="none", smooth_method="none", force=True)
+    @functools.cached_property
+    def _metrics(self) -> dict[str, Metric]:
+        # Japanese and Korean go by characters, as MeCab is not a dependency.
+        special = {"none": "none", "char": "char", "moses-ko": "char"}.get(self._tokenizer, "13a")
+        tokenizer = "zh" if special == "char" and languages.primary(self.language) == "zh" else special
         return {
-            "tokenized_bleu": Measure(multi_bleu, [self.tokenized(x) for x in systems], self.tokenized(references)),
-            "sacrebleu": Measure(BLEU(self.lowercase, force=True, tokenize=tokenizer), *plain),
-            "chrf": Measure(CHRF(lowercase=self.lowercase), *plain),
+            "tokenized_bleu": BLEU(tokenize="none", smooth_method="none"),
+            "sacrebleu": BLEU(self.lowercase, tokenize=tokenizer),
+            "chrf": CHRF(lowercase=self.lowercase),
         }
 
-    def scores(self, hypotheses: Sequence[str], references: Sequence[str]) -> dict[str, Score]:
-        scores = {}
-        for name, (metric, (system,), wanted) in self.measures([hypotheses], references).items():
-            value = metric.corpus_score(system, [wanted]).score
-            scores[name] = Score(value, self._signature() if name == "tokenized_bleu" else str(metric.get_signature()))
-        return scores
+    def _views(self, line: str) -> dict[str, str]:
+        """A line as each metric must see it."""
+        tokenized = " ".join(self.tokens([line])[0])
+        if self.split_compounds:
+            tokenized = _HYPHEN.sub(r"\1 ##AT##-##AT## \2", tokenized)
+        # multi-bleu.perl splits at ASCII whitespace alone, sacrebleu at any. Escaping hides the rest from it.
+        own = {"tokenized_bleu": tokenized.encode("unicode_escape").decode()}
+        return {name: metric._preprocess_segment(own.get(name, line)) for name, metric in self._metrics.items()}
 
-    def _signature(self) -> str:
+    def _signature(self, name: str, references: Sequence[Sequence[str]]) -> str:
+        if name != "tokenized_bleu":
+            self._metrics[name].num_refs = len(references)
+            return str(self._metrics[name].get_signature())
         case, compounds = "lc" if self.lowercase else "mixed", "split" if self.split_compounds else "whole"
-        return f"multi-bleu|case:{case}|tok:{self._tokenizer}|compounds:{compounds}|smooth:none"
+        several = f"|nrefs:{len(references)}" if len(references) > 1 else ""
+        return f"multi-bleu{several}|case:{case}|tok:{self._tokenizer}|compounds:{compounds}|smooth:none"
+
+
+# Training scores against the same references at each validation. Their n-grams would take 100 times the memory.
+_reference_views = functools.lru_cache(2**15)(Scoring._views)
+
+
+def _score(metric: Metric, totals: list[float]) -> float:
+    return metric._compute_score_from_stats(totals).score
+
+
+def lengths(totals: Sequence[float]) -> dict[str, float]:
+    """What BLEU's counts say of the translations' length."""
+    found = BLEU.compute_bleu(totals[2:6], totals[6:], int(totals[0]), int(totals[1]))
+    return {"brevity_penalty": found.bp, "length_ratio": found.ratio}

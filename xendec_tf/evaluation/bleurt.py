@@ -1,5 +1,6 @@
 """BLEURT (Sellam et al., 2020), from one of its checkpoint folders."""
 
+import functools
 import json
 import re
 import string
@@ -71,14 +72,17 @@ class Bleurt:
             segments[row, len(first) + 2 : len(joined)] = 1
         return {"input_ids": ids, "input_mask": mask, "segment_ids": segments}
 
-    def scores(self, candidates: Sequence[str], references: Sequence[str]) -> list[float]:
+    @functools.cached_property
+    def _model(self) -> Any:
         try:
-            model = tf.saved_model.load(str(self._folder))
+            return tf.saved_model.load(str(self._folder))
         except (OSError, tf.errors.OpError) as error:
             raise UserError(f"cannot load the SavedModel in {self._folder}: {str(error).splitlines()[0]}") from None
+
+    def scores(self, candidates: Sequence[str], references: Sequence[str]) -> list[float]:
         scores: list[float] = []
         batches = list(zip(chunks(candidates, _BATCH), chunks(references, _BATCH), strict=True))
         for batch in progress.bar("BLEURT", batches, delay=5):
             inputs = {name: tf.constant(values) for name, values in self.inputs(*batch).items()}
-            scores += model.signatures["serving_default"](**inputs)["predictions"].numpy().ravel().tolist()
+            scores += self._model.signatures["serving_default"](**inputs)["predictions"].numpy().ravel().tolist()
         return scores

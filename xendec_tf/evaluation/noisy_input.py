@@ -1,16 +1,29 @@
 """BLEU under noisy input: dropped words, and words switched to the target language."""
 
+import dataclasses
 import io
+import logging
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from xendec_tf.core import progress
+from xendec_tf.core import files, ownership, progress
+from xendec_tf.core.errors import UserError
 from xendec_tf.evaluation.bleu import Scoring
+from xendec_tf.evaluation.sets import SetChoice
 from xendec_tf.inference.api import Translator
+from xendec_tf.text import languages, reader
+
+log = logging.getLogger(__name__)
 
 KINDS = "code_switching", "drop_words"
+_FIGURES, _PLOT = "robustness.json", "robustness.png"
+_FOLDER = ownership.FolderKind(
+    "folder of robustness results", "--output_dir", _FIGURES, ("tokenized_bleu",), (_PLOT, *(f"{x}_*" for x in KINDS))
+)
 
 Links = Sequence[tuple[int, int]]
 Curves = dict[str, dict[str, list[float]]]  # kind of noise, then system: BLEU at each fraction
@@ -52,13 +65,14 @@ def noisy_inputs(
 def measure(
     systems: Mapping[str, Translator],
     inputs: Mapping[tuple[str, float], list[str]],
-    references: Sequence[str],
+    references: Sequence[Sequence[str]],
     scoring: Scoring,
 ) -> Curves:
     curves: Curves = {kind: {name: [] for name in systems} for kind in KINDS}
     for (kind, _), sources in progress.bar("robustness", inputs.items()):
         for name, system in systems.items():
-            curves[kind][name].append(scoring.scores(system.translate(sources), references)["tokenized_bleu"].value)
+            translations = list(map(reader.normalise, system.translate(sources)))
+            curves[kind][name].append(scoring.scores(translations, *references)["tokenized_bleu"].value)
     return curves
 
 
@@ -80,3 +94,52 @@ def plot(curves: Curves, fractions: Sequence[float]) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="png", dpi=100)
     return content.getvalue()
+
+
+@dataclasses.dataclass(frozen=True)
+class RobustnessJob:
+    """What `robustness` does. The other fields are the flags of the same names."""
+
+    choice: SetChoice
+    decoding: dict[str, Any]
+    run_dir: Sequence[Path]
+    checkpoint: str
+    fractions: Sequence[float]
+    seed: int
+    lowercase: bool
+    output_dir: Path
+
+    def __post_init__(self) -> None:
+        if not all(0 <= fraction <= 1 for fraction in self.fractions) or not 0 <= self.seed < 2**32:
+            raise UserError("--fractions must be between 0 and 1, and --seed from 0 to 2^32 - 1")
+        if self.choice.reference and not self.choice.source:
+            raise UserError("--source and --reference go together")
+
+    def run(self) -> Curves:
+        ownership.check(self.output_dir, _FOLDER)
+        systems = {str(run): Translator.load(run, self.checkpoint, **self.decoding) for run in self.run_dir}
+        aligner = systems[str(self.run_dir[0])]
+        direction = aligner.source_lang, aligner.target_lang
+        for system in systems.values():
+            if not all(map(languages.same, direction, (system.source_lang, system.target_lang))):
+                raise UserError("the runs translate between different languages")
+        for language in filter(languages.unspaced, direction):
+            log.warning("%s has no spaces between its words, so the noise takes whole clauses for words", language)
+        text = self.choice.read(direction, aligner.data_dir)
+        names = {(kind, x): f"{kind}_{x:g}.{aligner.source_lang}" for kind in KINDS for x in self.fractions}
+        for path in (self.output_dir / name for name in names.values()):
+            if path.exists() and (read := ownership.is_among(path.stat(), text.reads)):
+                raise UserError(f"the noisy text would overwrite the input {read}; name another --output_dir")
+
+        inputs = noisy_inputs(aligner, text.sources or [], text.references[0], self.fractions, self.seed)
+        curves = measure(systems, inputs, text.references, Scoring(aligner.target_lang, self.lowercase))
+        contents = {names[key]: "".join(f"{line}\n" for line in lines).encode() for key, lines in inputs.items()}
+        about = {"format": 1, "set": text.label, "seed": self.seed, "lowercase": self.lowercase}
+        with ownership.claim(self.output_dir, _FOLDER):
+            for name, content in (contents | {_PLOT: plot(curves, self.fractions)}).items():
+                with files.replacing(self.output_dir / name) as file:
+                    file.write(content)
+            files.write_json(
+                self.output_dir / _FIGURES, about | {"fractions": self.fractions, "tokenized_bleu": curves}
+            )
+        return curves

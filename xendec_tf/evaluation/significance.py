@@ -1,25 +1,38 @@
-"""Paired bootstrap resampling (Koehn, 2004), through sacrebleu."""
+"""Intervals, and paired tests of systems, by bootstrap resampling (Koehn, 2004). The draws are sacrebleu's."""
 
-import logging
-from collections.abc import Sequence
+from collections.abc import Mapping
 
-from sacrebleu.significance import PairedTest
+import numpy as np
 
-from xendec_tf.evaluation.bleu import Scoring
+from xendec_tf.core import progress
+from xendec_tf.evaluation.tally import LONG, Tally
 
 RESAMPLES = 1000
+_SEED = 12345
 
 
-def compare(
-    scoring: Scoring, baseline: Sequence[str], system: Sequence[str], references: Sequence[str]
-) -> dict[str, dict[str, float]]:
-    """For each metric, the baseline's score and the chance of so large a difference between equal systems."""
-    logging.getLogger("sacrebleu").setLevel(logging.WARNING)
-    results = {}
-    for name, (metric, systems, wanted) in scoring.measures([baseline, system], references).items():
-        named = list(zip(("baseline", "system"), systems, strict=True))
-        _, table = PairedTest(named, {name: metric}, [wanted], "bs", RESAMPLES)()
-        before, after = next(column for title, column in table.items() if title != "System")
-        # sacrebleu counts only resampled differences above the real one, and so calls a tie significant.
-        results[name] = {"baseline": before.score, "p_value": 1.0 if before.score == after.score else after.p_value}
-    return results
+def resample(tallies: Mapping[str, Tally]) -> dict[str, np.ndarray]:
+    """Each metric's scores, as [resamples, systems]. A resample is a weight for each line, so none is held whole."""
+    counts = {name: tally.counts.astype(float) for name, tally in tallies.items()}
+    lines = len(next(iter(counts.values())))
+    random = np.random.default_rng(_SEED)
+    totals: dict[str, list[np.ndarray]] = {name: [] for name in tallies}
+    for _ in progress.bar("resampling", range(RESAMPLES), disable=lines < LONG):
+        weights = np.bincount(random.integers(lines, size=lines), minlength=lines).astype(float)
+        for name, each in counts.items():
+            totals[name].append(np.einsum("l,lsk->sk", weights, each))
+    return {name: tally.scored(np.array(totals[name])) for name, tally in tallies.items()}
+
+
+def interval(value: float, resampled: np.ndarray) -> dict[str, float]:
+    """A figure, and the ends of the middle 95% of its resamples."""
+    ordered, tail = np.sort(resampled), len(resampled) // 40
+    return {"value": value, "low": float(ordered[tail]), "high": float(ordered[-tail - 1])}
+
+
+def p_value(difference: float, resampled: np.ndarray) -> float:
+    """The chance of so large a difference between equal systems."""
+    gaps = np.abs(resampled)
+    if difference == 0 or np.ptp(gaps) == 0:  # sacrebleu calls a tie significant, and any gap on a single line
+        return 1.0
+    return (int(np.sum(gaps - gaps.mean() > abs(difference))) + 1) / (len(gaps) + 1)

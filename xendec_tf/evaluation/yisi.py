@@ -48,18 +48,22 @@ def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 
 
-def with_word_vectors(hypotheses: Sequence[Tokens], references: Sequence[Tokens], path: Path) -> list[float]:
-    vectors, width = _read_vectors(path, (token for line in [*hypotheses, *references] for token in line))
+class WordVectors:
+    def __init__(self, path: Path, lines: Iterable[Tokens]) -> None:
+        """Keeps the vectors that `lines` need."""
+        self._vectors, self._width = _read_vectors(path, (token for line in lines for token in line))
 
-    def embedded(tokens: Tokens) -> np.ndarray:
-        return unit(np.array([vectors.get(x, vectors.get(x.lower(), np.zeros(width))) for x in tokens]))
+    def scores(self, hypotheses: Sequence[Tokens], references: Sequence[Tokens]) -> list[float]:
+        def similarity(line: int) -> np.ndarray:
+            reference, hypothesis = references[line], hypotheses[line]
+            same = np.array([x.lower() for x in reference])[:, None] == np.array([x.lower() for x in hypothesis])
+            return np.where(same, 1.0, np.maximum(0, self._embedded(reference) @ self._embedded(hypothesis).T))
 
-    def similarity(line: int) -> np.ndarray:
-        reference, hypothesis = references[line], hypotheses[line]
-        same = np.array([x.lower() for x in reference])[:, None] == np.array([x.lower() for x in hypothesis])
-        return np.where(same, 1.0, np.maximum(0, embedded(reference) @ embedded(hypothesis).T))
+        return yisi(hypotheses, references, similarity)
 
-    return yisi(hypotheses, references, similarity)
+    def _embedded(self, tokens: Tokens) -> np.ndarray:
+        vectors, unknown = self._vectors, np.zeros(self._width)
+        return unit(np.array([vectors.get(x, vectors.get(x.lower(), unknown)) for x in tokens]))
 
 
 def _read_vectors(path: Path, tokens: Iterable[str]) -> tuple[dict[str, np.ndarray], int]:

@@ -1,0 +1,116 @@
+"""What `evaluate` does: reads a set, gets each system's translations of it, scores them, and writes what is asked."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from xendec_tf.core import progress
+from xendec_tf.core.errors import UserError
+from xendec_tf.evaluation import sets
+from xendec_tf.evaluation.assessment import Assessment, System
+from xendec_tf.evaluation.bleu import Scoring
+from xendec_tf.evaluation.learned import LearnedMetrics
+from xendec_tf.evaluation.sets import EvaluationSet, SetChoice
+from xendec_tf.inference import loading
+from xendec_tf.inference.api import Translator
+from xendec_tf.text import languages
+from xendec_tf.text.reader import chunks
+
+# `cli.output`: takes a path and what the command reads, and gives a function that writes.
+Opener = Callable[[Path, Sequence[Path | None]], contextlib.AbstractContextManager[Callable[[str], None]]]
+
+_BLOCK_LINES = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class EvaluationJob:
+    """The other fields are the flags of the same names."""
+
+    choice: SetChoice
+    learned: LearnedMetrics
+    models: Sequence[Path]  # runs, or an export
+    decoding: dict[str, Any]
+    checkpoint: str
+    hypothesis: Path | None
+    baseline: Path | None
+    source_lang: str
+    target_lang: str
+    lowercase: bool
+    split_compounds: bool
+    output: Path | None
+    report: Path | None
+
+    def __post_init__(self) -> None:
+        choice = self.choice
+        if bool(self.models) == bool(self.hypothesis):
+            raise UserError("give one of --run_dir, --export_dir and --hypothesis")
+        if self.models and choice.reference and not choice.source:
+            raise UserError("--source and --reference go together")
+        if self.hypothesis and choice.test and not (self.source_lang and self.target_lang):
+            raise UserError("--hypothesis with --test needs --source_lang and --target_lang")
+        if self.hypothesis and not (choice.test or (choice.reference and (self.target_lang or choice.pretokenized))):
+            raise UserError("--hypothesis needs --reference and --target_lang")
+        if self.hypothesis and self.output:
+            raise UserError("--output keeps a model's translations, and so needs --run_dir or --export_dir")
+        if self.output and self.report and self.output.resolve() == self.report.resolve():
+            raise UserError(f"--output and --report both name {self.output}")
+
+    def run(self, opener: Opener) -> Assessment:
+        """Every file is checked before the first line is translated."""
+        model = Translator.load(self.models, self.checkpoint, **self.decoding) if self.models else None
+        if model:
+            text = self.choice.read((model.source_lang, model.target_lang), model.data_dir)
+        else:
+            text = self.choice.read((self.source_lang, self.target_lang))
+        reads = [*text.reads, *self.models, self.hypothesis, self.baseline, *dataclasses.astuple(self.learned)]
+
+        def writing(path: Path | None) -> contextlib.AbstractContextManager[Callable[[str], None]]:
+            return opener(path, reads) if path else contextlib.nullcontext(lambda _: None)
+
+        with writing(self.report) as write_report:
+            with writing(self.output) as write_lines:  # whole before scoring starts, which may yet fail
+                systems = self._systems(model, text)
+                write_lines("".join(f"{line}\n" for line in systems[0].translations))
+            if self.hypothesis and not self.choice.test:
+                text = dataclasses.replace(text, label=str(self.hypothesis))
+            scoring = Scoring(text.target_lang, self.lowercase, self.choice.pretokenized, self.split_compounds)
+            assessment = Assessment(text, systems, scoring, self.learned)
+            if self.report:
+                from xendec_tf.evaluation.report import figures, page
+
+                write_report(page.render(figures.collect(assessment)))
+        return assessment
+
+    def _systems(self, model: Translator | None, text: EvaluationSet) -> list[System]:
+        given: list[tuple[str, Translator | list[str]]] = []
+        if model:
+            given.append((" + ".join(map(str, self.models)), model))
+        if self.hypothesis:
+            given.append((str(self.hypothesis), self._lines(self.hypothesis, text)))
+        if path := self.baseline:
+            given.append((str(path), self._rival(path, text) if path.is_dir() else self._lines(path, text)))
+        return [System(name, x if isinstance(x, list) else _translate(x, text.sources or [])) for name, x in given]
+
+    def _lines(self, path: Path, text: EvaluationSet) -> list[str]:
+        name = self.choice.reference[0] if self.choice.reference else text.label
+        return sets.aligned(path, text.references[0], name, self.choice.pretokenized)
+
+    def _rival(self, folder: Path, text: EvaluationSet) -> Translator:
+        if text.sources is None:
+            raise UserError(f"--baseline={folder} is a folder, and a model needs --source to translate")
+        model = Translator.load(folder, self.checkpoint if loading.is_run(folder) else "best", **self.decoding)
+        for own, wanted in (model.source_lang, text.source_lang), (model.target_lang, text.target_lang):
+            if wanted and not languages.same(own, wanted):
+                raise UserError(f"the baseline {folder} translates {model.source_lang} to {model.target_lang}")
+        return model
+
+
+def _translate(model: Translator, sources: list[str]) -> list[str]:
+    translations: list[str] = []
+    with progress.bar("translating", total=len(sources), unit=" lines", disable=len(sources) <= _BLOCK_LINES) as bar:
+        for block in chunks(sources, _BLOCK_LINES):
+            translations += model.translate(block, first_line=len(translations) + 1)
+            bar.update(len(block))
+    return translations
