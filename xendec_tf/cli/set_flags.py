@@ -13,7 +13,7 @@ def add_evaluation_set(parser: argparse.ArgumentParser) -> None:
     add("--source", type=Path, metavar="FILE", help="default: the prepared test set, else the validation set")
     add("--reference", type=Path, nargs="+", default=[], metavar="FILE", help="one or more translations of the source")
     add("--test", nargs="+", default=[], metavar="PATH", help="pairs in any format: prefixes, files or folders")
-    add("--columns", nargs=2, metavar=("SOURCE", "TARGET"), help="of a table in --test, by name or by number from 1")
+    add("--columns", metavar="A,B", help="the source and target columns of tables in --test, by name or from 1")
     add("--set", choices=["dev", "test"], help="which prepared set")
     add("--data_dir", type=Path, metavar="D", help="the prepared folder, if it has moved since training")
     add("--lowercase", action="store_true", help="ignore case")

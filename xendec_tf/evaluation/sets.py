@@ -38,7 +38,7 @@ class SetChoice:
     source: Path | None = None
     reference: Sequence[Path] = ()
     test: Sequence[str] = ()
-    columns: Sequence[str] | None = None
+    columns: str | None = None
     set: str | None = None
     data_dir: Path | None = None
     pretokenized: bool = False
@@ -86,7 +86,7 @@ def from_lines(
 
 
 def from_pairs(
-    paths: Sequence[str], direction: Direction, columns: Sequence[str] | None = None, pretokenized: bool = False
+    paths: Sequence[str], direction: Direction, columns: str | None = None, pretokenized: bool = False
 ) -> EvaluationSet:
     """Each path is a set. Where the only path is a folder, each of its files is."""
     files = formats.find_pairs(paths, direction, columns)
@@ -107,7 +107,8 @@ def from_pairs(
             log.warning("%s has no pairs to score", name)
     sources, references = [source for source, _ in pairs], [reference for _, reference in pairs]
     reads = tuple(path for file in files for path in file.paths)
-    return EvaluationSet(" + ".join(paths), *direction, sources, [references], parts if len(parts) > 1 else {}, reads)
+    label = " + ".join(paths) if len(paths) <= 3 else f"{len(parts)} sets"
+    return EvaluationSet(label, *direction, sources, [references], parts if len(parts) > 1 else {}, reads)
 
 
 def _pairs(file: formats.PairFile, pretokenized: bool) -> list[tuple[str, str]]:
