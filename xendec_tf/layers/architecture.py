@@ -24,6 +24,11 @@ class Model:
         errors.require(self, "heads", self.width % self.heads == 0, f"a divisor of Model.width ({self.width})")
         errors.require_below_one(self, "dropout", "label_smoothing")
 
+    @property
+    def depths(self) -> tuple[int, int]:
+        """The encoder's and the decoder's number of layers."""
+        return self.layers, self.layers
+
     def shape(self) -> dict[str, int]:
         """The settings that stored weights depend on."""
         return {name: getattr(self, name) for name in ("layers", "width", "ffn_width", "heads", "tie_embeddings")}

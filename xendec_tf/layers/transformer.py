@@ -75,6 +75,11 @@ class Transformer(Layer):
         return tf.nn.bias_add(product, self.output_bias)
 
 
+def blank_network(model: Model, vocab_size: int) -> Transformer:
+    """For a caller that is about to set every weight."""
+    return Transformer(model, vocab_size)
+
+
 def initialise(weights: dict[str, tf.Variable], seed: int) -> None:
     """Draws each weight from the seed and its name, so that all workers agree without talking."""
     for name, weight in weights.items():

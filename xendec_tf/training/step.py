@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from xendec_tf.core.batch import Batch
 from xendec_tf.core.randomness import Key
-from xendec_tf.layers.transformer import Transformer
+from xendec_tf.layers.transformer import Transformer, initialise
 from xendec_tf.method.learner import Learner
 from xendec_tf.training import hardware
 from xendec_tf.training.experiment import Experiment
@@ -39,6 +39,9 @@ class Step:
         self._accumulate, self._reduce, self._apply, self._discard = map(
             self._on_replicas, (learn, self._all_reduce, self.adam.apply, self.adam.clear)
         )
+
+    def initialise(self, seed: int) -> None:
+        initialise(self.weights, seed)
 
     def _on_replicas(self, function: Callable[..., Any]) -> Callable[..., Any]:
         # AutoGraph would spend seconds rewriting code that has no control flow on tensors.

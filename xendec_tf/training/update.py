@@ -26,7 +26,9 @@ class Updater:
         self._scaled = step.dtype == tf.float16
         self._faults = 0
 
-    def __call__(self, work: Work, wants_stop: Callable[[], bool] = bool) -> tuple[dict[str, float] | None, bool]:
+    def __call__(
+        self, work: Work, wants_stop: Callable[[], bool] = bool, fraction_done: float = 0.0
+    ) -> tuple[dict[str, float] | None, bool]:
         """Returns the update's figures, or None if it was skipped, and whether any worker wants to stop."""
         step, progress = self._step, self._progress
         scale = progress.loss_scale if self._scaled else 1.0
