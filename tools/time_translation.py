@@ -1,6 +1,7 @@
 """Time beam search from text to text, with random weights, on synthetic sentences, with every output of one length."""
 
 import argparse
+import dataclasses
 import functools
 import json
 import resource
@@ -39,7 +40,7 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
     decoding = Decoding(
         flags.beam, output_ratio=0, output_margin=flags.length, batch_tokens=BATCH * flags.beam * flags.length
     )
-    run = Run(folder, model, decoding, vocabulary, "en", "xx", False, "", {}, {})
+    run = Run(folder, dataclasses.asdict(model), decoding, vocabulary, "en", "xx", False, "", {}, {})
     network = Transformer(model, vocabulary.size)
     initialise(network.named_weights(), 0)
     network.output_bias[EOS].assign(-100.0)  # so that only the length cap ends a sentence

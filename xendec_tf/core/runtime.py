@@ -1,9 +1,22 @@
 """Imports TensorFlow quietly, and set up to give the same arithmetic everywhere."""
 
+import contextlib
+import gc
 import logging
 import os
 import platform
 import sys
+from collections.abc import Iterator
+
+# Keras imports each of these if it is installed, for features that no command uses.
+_KERAS_EXTRAS = "matplotlib", "pandas", "scipy", "sklearn"
+_is_command = False
+
+
+def own_process() -> None:
+    """Says that this process is a command, so the import may take short cuts that a user's program would feel."""
+    global _is_command
+    _is_command = True
 
 
 def import_tensorflow() -> None:
@@ -11,10 +24,29 @@ def import_tensorflow() -> None:
     if platform.machine() == "x86_64":  # TensorFlow leaves oneDNN off on older CPUs, but it is faster there too
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if "tensorflow" not in sys.modules and os.environ.get("TF_CPP_MIN_LOG_LEVEL") not in ("0", "1"):
-        _import_quietly()
+        with _hurried():
+            _import_quietly()
     import tensorflow
 
     tensorflow.config.experimental.enable_tensor_float_32_execution(False)  # so that float32 is that on a GPU too
+
+
+@contextlib.contextmanager
+def _hurried() -> Iterator[None]:
+    """The import makes half a million objects and little garbage, and the collector would scan them again and again."""
+    collecting = gc.isenabled()
+    hidden = [name for name in _KERAS_EXTRAS if _is_command and name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    gc.disable()
+    try:
+        yield
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+        if _is_command:
+            gc.freeze()
+        if collecting:
+            gc.enable()
 
 
 def _import_quietly() -> None:

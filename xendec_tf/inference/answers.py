@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -39,10 +40,9 @@ class Request:
 def answer(request: Request, load: Callable[[], Translator]) -> Iterator[str]:
     """The output for each block of input. Files are checked before the slow `load`; a stream is read during it."""
     paths = [path for path in (request.input, request.target) if path]
-    if any(path == reader.STDIN or (path.exists() and not path.is_file()) for path in paths):
-        total, blocks = None, arrivals.blocks(request.rows(), BLOCK_LINES)
-    else:
-        total, blocks = sum(1 for _ in request.rows()), reader.chunks(request.rows(), BLOCK_LINES)
+    streamed = any(map(_may_wait, paths))
+    total = None if streamed or reader.STDIN in paths else sum(1 for _ in request.rows())
+    blocks = (arrivals.blocks if streamed else reader.chunks)(request.rows(), BLOCK_LINES)
     translator, done = load(), 0
     _lines(translator, request, [], 1)  # what the engine cannot do is refused before any input comes
     with progress.bar("translating", total=total, unit=" lines", delay=5) as bar:
@@ -51,6 +51,12 @@ def answer(request: Request, load: Callable[[], Translator]) -> Iterator[str]:
             done += len(block)
             if total or bar.n or len(block) == BLOCK_LINES:  # no bar between a terminal's or a co-process's lines
                 bar.update(done - bar.n)
+
+
+def _may_wait(path: Path) -> bool:
+    if path == reader.STDIN:
+        return sys.stdin.isatty() or not sys.stdin.seekable()
+    return path.exists() and not path.is_file()
 
 
 def _lines(translator: Translator, request: Request, block: list[_Row], first_line: int) -> str:

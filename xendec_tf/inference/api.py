@@ -14,14 +14,14 @@ from xendec_tf.core.decoding import MAX_BEAM, Sampling
 from xendec_tf.core.errors import UserError
 from xendec_tf.inference import alignment, loading
 from xendec_tf.inference.engines.engine import Candidate, Engine
+from xendec_tf.storage.export_folder import Export
+from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import moses
 from xendec_tf.text.codec import Codec, Ids, normalise
 from xendec_tf.text.vocabulary import WORD_START
 
 if TYPE_CHECKING:
     from xendec_tf.layers.transformer import Transformer
-    from xendec_tf.storage.export_folder import Export
-    from xendec_tf.storage.run_folder import Run
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class Translator:
     `first_line` is the number of the first sentence within a longer text. It numbers warnings and seeds sampling.
     """
 
-    def __init__(self, run: "Run | Export", network: "Transformer | Engine") -> None:
+    def __init__(self, run: Run | Export, network: "Transformer | Engine") -> None:
         if not isinstance(network, Engine):
             from xendec_tf.inference.engines.run_engine import RunEngine
 

@@ -3,16 +3,14 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xendec_tf.core import runtime
 from xendec_tf.core.errors import UserError
 from xendec_tf.inference.engines.engine import Engine
-from xendec_tf.storage import export_folder
+from xendec_tf.storage import export_folder, run_folder
 from xendec_tf.storage.export_folder import Export
-
-if TYPE_CHECKING:
-    from xendec_tf.storage.run_folder import Run
+from xendec_tf.storage.run_folder import Run
 
 
 def locate(path: Path) -> Path:
@@ -24,10 +22,10 @@ def locate(path: Path) -> Path:
 
 
 def _is_run(path: Path) -> bool:
-    return (path / "run.json").is_file()  # `run_folder`, which has the name, imports TensorFlow
+    return (path / run_folder.DESCRIPTION).is_file()
 
 
-def load(paths: Sequence[Path], checkpoint: str | int, **decoding: Any) -> tuple["Run | Export", Engine]:
+def load(paths: Sequence[Path], checkpoint: str | int, **decoding: Any) -> tuple[Run | Export, Engine]:
     if not paths:
         raise UserError("name a run folder or an export")
     if exports := [path for path in map(locate, paths) if not _is_run(path)]:

@@ -2,16 +2,13 @@
 
 import dataclasses
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from xendec_tf.core import files, runtime
 from xendec_tf.core.decoding import Decoding
 from xendec_tf.core.errors import UserError
+from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import vocabulary as vocabularies
 from xendec_tf.text.vocabulary import Vocabulary
-
-if TYPE_CHECKING:
-    from xendec_tf.storage.run_folder import Run
 
 FORMAT = 2
 DESCRIPTION = "xendec.json"
@@ -59,7 +56,7 @@ class Export:
             raise UserError(f"{version} is damaged ({error!s:.200}); export the run again") from None
 
 
-def describe(run: "Run", folder: Path) -> None:
+def describe(run: Run, folder: Path) -> None:
     """Writes what `Export.open` reads."""
     (folder / vocabularies.FILE_NAME).write_bytes(run.vocabulary.model)
     description = {

@@ -14,7 +14,7 @@ Ids = list[int]
 def normalise(text: str) -> str:
     """Any string as a line of a file would be read. A lone surrogate becomes `?`, and NUL a space."""
     valid = text[: reader.MAX_LINE_BYTES].encode(errors="replace")[: reader.MAX_LINE_BYTES].decode(errors="replace")
-    return reader.normalise(valid.removeprefix("\ufeff").replace("\0", " "))
+    return reader.normalise(valid.replace("\0", " "))
 
 
 class Codec:

@@ -15,6 +15,7 @@ from xendec_tf.inference.engines.graph_engine import PADDED, GraphEngine, candid
 from xendec_tf.inference.search import beam, sampling, scoring
 from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text import languages
 from xendec_tf.text.codec import Ids
 
 _CHANCE = [tf.TensorSpec([None, None], tf.float64), tf.TensorSpec([], tf.float32)]  # the draws and the temperature
@@ -25,9 +26,11 @@ def open_runs(folders: Sequence[Path], checkpoint: str | int, **decoding: Any) -
     first, *others = runs = [Run.open(folder, **decoding) for folder in folders]
     for run in others:
         shared = {
-            "languages": (run.source_lang, run.target_lang) == (first.source_lang, first.target_lang),
+            "languages": languages.same(run.source_lang, first.source_lang)
+            and languages.same(run.target_lang, first.target_lang),
             "vocabularies (see prepare --vocabulary_from)": run.vocabulary.fingerprint == first.vocabulary.fingerprint,
             "tokenisation": run.moses == first.moses,
+            "protected spans": run.protection == first.protection,
         }
         for what, same in shared.items():
             if not same:
