@@ -101,14 +101,6 @@ class Parser(argparse_flags.ArgumentParser):
             help = f"{meaning} (default: the run's)"
             self.add_argument(f"--{name}", type=setting(Decoding, name), metavar=metavar, help=help)
 
-    def add_evaluation_set(self) -> None:
-        add = self.add_argument
-        add("--source", type=Path, metavar="FILE", help="default: the prepared test set, else the validation set")
-        add("--reference", type=Path, metavar="FILE")
-        add("--set", choices=["dev", "test"], help="which prepared set")
-        add("--data_dir", type=Path, metavar="D", help="the prepared folder, if it has moved since training")
-        add("--lowercase", action="store_true", help="ignore case")
-
     def add_sampling(self) -> None:
         add = self.add_argument
         add("--sample", action="store_true", help="draw each translation at random, in place of beam search")

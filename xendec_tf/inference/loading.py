@@ -15,20 +15,20 @@ from xendec_tf.storage.run_folder import Run
 
 def locate(path: Path) -> Path:
     """The run folder, or the version of an export, that `path` stands for."""
-    found = path if _is_run(path) else export_folder.find_version(path)
+    found = path if is_run(path) else export_folder.find_version(path)
     if found is None:
         raise UserError(f"{path} is not a run folder or an export: it has no run.json or xendec.json")
     return found
 
 
-def _is_run(path: Path) -> bool:
+def is_run(path: Path) -> bool:
     return (path / run_folder.DESCRIPTION).is_file()
 
 
 def load(paths: Sequence[Path], checkpoint: str | int, **decoding: Any) -> tuple[Run | Export, Engine]:
     if not paths:
         raise UserError("name a run folder or an export")
-    if exports := [path for path in map(locate, paths) if not _is_run(path)]:
+    if exports := [path for path in map(locate, paths) if not is_run(path)]:
         if len(paths) > 1:
             raise UserError(f"{exports[0]} is an export, and an ensemble is made of run folders")
         if checkpoint != "best":
