@@ -6,5 +6,7 @@ COPY pyproject.toml README.md LICENSE /source/
 COPY gin /source/gin
 COPY xendec_tf /source/xendec_tf
 RUN pip install --no-cache-dir --no-deps /source
+# GKE mounts the driver here and leaves it to the image to look. Elsewhere the folder is absent, and does no harm.
+ENV LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 WORKDIR /shared
 ENTRYPOINT ["python", "-m", "xendec_tf.train"]

@@ -1,11 +1,10 @@
 """Real processes on loopback, with dropout and noise on. An update has three micro-batches."""
 
-import concurrent.futures
 import contextlib
-import json
 import shutil
 import signal
-import socket
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -15,11 +14,11 @@ from tests import support
 from tests.support import ROOT, TINY, assert_same_arrays, metrics, state, steps, stored, wait_for
 from tools.launch_local import worker_environments
 from xendec_tf.core import files
-from xendec_tf.core.errors import UserError
-from xendec_tf.training.cluster.roll_call import meet
-from xendec_tf.training.cluster.workers import find_workers
+
+pytestmark = pytest.mark.slow
 
 LOSSES = "loss/parallel", "loss/mono", "loss/mixed", "tokens/mixed"
+EVERY_CHECKPOINT = "--save_every=1", "--gin_param=Training.keep=99"
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +71,7 @@ def assert_same_losses(run, reference, count):
 def reference(flags, tmp_path_factory):
     """Twenty updates in one process, with every checkpoint kept."""
     run = tmp_path_factory.mktemp("reference") / "run"
-    return finish(1, run, *flags, "--steps=20", "--save_every=1", "--gin_param=Training.keep=20")
+    return finish(1, run, *flags, *EVERY_CHECKPOINT, "--steps=20")
 
 
 def test_ten_and_ten_with_a_kill_between_equal_twenty(flags, reference, tmp_path):
@@ -88,15 +87,8 @@ def test_ten_and_ten_with_a_kill_between_equal_twenty(flags, reference, tmp_path
         assert [row[key] for row in metrics(run, key)] == [row[key] for row in metrics(reference, key)]
 
 
-@pytest.mark.parametrize(
-    ("workers", "devices"),
-    [(2, 1), pytest.param(1, 2, marks=pytest.mark.slow), pytest.param(3, 1, marks=pytest.mark.slow)],
-)
-def test_any_cluster_makes_the_same_updates(flags, reference, tmp_path, workers, devices):
-    more = "--steps=11", "--save_every=1", "--gin_param=Training.keep=20", f"--gin_param=Hardware.cpu_devices={devices}"
-    run = finish(workers, tmp_path / "run", *flags, *more)
-    assert f"replicas {workers * devices}," in log(run, 0) and len(list(run.glob("tensorboard/events*"))) == 1
-    assert_same_losses(run, reference, 11)
+def assert_same_updates(run, reference, count):
+    assert_same_losses(run, reference, count)
     # After the first update, Adam's first moment is a tenth of the summed gradient.
     ours, expected = stored(run, 1, "optimizer"), stored(reference, 1, "optimizer")
     for name in (name for name in expected if name.startswith("m/")):
@@ -104,29 +96,30 @@ def test_any_cluster_makes_the_same_updates(flags, reference, tmp_path, workers,
     assert max(np.abs(10 * x).max() for x in expected.values()) > 0.01
 
 
-@pytest.mark.slow
-def test_a_run_of_two_workers_goes_on_with_three(flags, reference, tmp_path):
-    launched = support.python(
-        ROOT / "tools/launch_local.py", "--", *flags, f"--run_dir={tmp_path / 'run'}", "--steps=7"
-    )
-    assert launched.status == 0 and "replicas 2," in launched.err
-    assert_same_losses(finish(3, tmp_path / "run", *flags, "--steps=20"), reference, 20)
+def test_two_devices_make_the_same_updates(flags, reference, tmp_path):
+    run = finish(1, tmp_path / "run", *flags, *EVERY_CHECKPOINT, "--steps=11", "--gin_param=Hardware.cpu_devices=2")
+    assert "replicas 2," in log(run, 0)
+    assert_same_updates(run, reference, 11)
 
 
-@pytest.mark.slow
-def test_sigterm_to_one_of_three_makes_all_save_and_leave(flags, tmp_path):
+def test_two_workers_make_the_same_updates_and_three_go_on_until_one_gets_sigterm(flags, reference, tmp_path):
     run = tmp_path / "run"
+    launcher = ROOT / "tools/launch_local.py"
+    launched = support.python(launcher, "--", *flags, *EVERY_CHECKPOINT, f"--run_dir={run}", "--steps=11")
+    assert launched.status == 0 and "replicas 2," in launched.err and len(list(run.glob("tensorboard/events*"))) == 1
+    assert_same_updates(run, reference, 11)
+
     with cluster(3, run, *flags, "--save_every=1000", "--gin_param=Training.validate_every=0") as workers:
-        wait_for(lambda: len(metrics(run)) >= 3, *workers)
+        wait_for(lambda: len(metrics(run)) >= 20, *workers)
         workers[2].send_signal(signal.SIGTERM)
         assert [worker.wait(120) for worker in workers] == [143] * 3
-    (saved,) = steps(run)
-    assert saved == metrics(run)[-1]["step"] and all(f"Stopped at update {saved}," in log(run, x) for x in range(3))
+    saved = steps(run)[-1]
+    assert steps(run)[-2] == 11 and all(f"Stopped at update {saved}," in log(run, x) for x in range(3))
+    assert_same_losses(run, reference, saved)
 
 
-@pytest.mark.slow
-def test_the_others_outlive_neither_a_killed_worker_nor_a_killed_chief(flags, reference, tmp_path):
-    run = tmp_path / "run"
+def test_three_workers_make_the_same_updates_and_outlive_no_killed_one(flags, reference, tmp_path):
+    run, flags = tmp_path / "run", [*flags, *EVERY_CHECKPOINT]
     for victim, goal in ((1, 5), (0, 15)):
         with cluster(3, run, *flags) as workers:
             wait_for(lambda goal=goal: max(steps(run), default=0) >= goal, *workers)
@@ -135,11 +128,12 @@ def test_the_others_outlive_neither_a_killed_worker_nor_a_killed_chief(flags, re
                 assert workers[index].wait(60) == 1, log(run, index)
                 assert "error: lost contact with" in log(run, index) and f"worker {victim} (" in log(run, index)
                 assert "Traceback" not in log(run, index)
+    assert "replicas 3," in log(run, 0)
     last = max(20, steps(run)[-1] + 1)
-    assert_same_losses(finish(3, run, *flags, f"--steps={last}"), reference, last)
+    support.succeed("train", *flags, f"--run_dir={run}", f"--steps={last}")
+    assert_same_updates(run, reference, last)
 
 
-@pytest.mark.slow
 def test_a_frozen_worker_is_noticed(flags, tmp_path):
     run = tmp_path / "run"
     with cluster(2, run, *flags, "--gin_param=Hardware.silence_seconds=8") as workers:
@@ -148,14 +142,6 @@ def test_a_frozen_worker_is_noticed(flags, tmp_path):
         assert workers[0].wait(90) == 1 and "error: lost contact with" in log(run, 0), log(run, 0)
 
 
-def test_a_stuck_update_ends_the_process():
-    script = "import time; from xendec_tf.training.watchdog import time_limit\n"
-    script += "with time_limit(600): pass\nwith time_limit(0.1): time.sleep(600)"
-    result = support.python("-c", script)
-    assert result.status == 1 and "more than 0.1 s (Hardware.update_seconds)" in result.err
-
-
-@pytest.mark.slow
 def test_the_step_of_a_machine_with_gpus_compiles_and_learns(learning, tmp_path):
     """XLA, bfloat16 and two replicas, here on a CPU."""
     bindings = "Hardware.xla=True", "Hardware.precision='bfloat16'", "Hardware.cpu_devices=2"
@@ -163,19 +149,17 @@ def test_the_step_of_a_machine_with_gpus_compiles_and_learns(learning, tmp_path)
     assert rows[-1]["loss"] < 0.85 * rows[0]["loss"]
 
 
-@pytest.mark.slow
 def test_a_worker_that_never_starts_is_named(flags, tmp_path):
     with cluster(2, tmp_path / "run", *flags, "--gin_param=Hardware.startup_seconds=3", absent=[1]) as (chief,):
         assert chief.wait(120) == 1
     assert "error: worker 1 (127.0.0.1" in log(tmp_path / "run", 0) and "within 3 s" in log(tmp_path / "run", 0)
 
 
-@pytest.mark.slow
-def test_the_others_wait_through_the_chiefs_long_work(tmp_path):
+def test_the_others_wait_through_the_chiefs_long_work_and_stop_by_its_clock(tmp_path):
     """The chief waits for a lock on the data folder, for much longer than a worker may be silent."""
 
     (tmp_path / "data").mkdir()
-    flags = *TINY, f"--data_dir={tmp_path / 'data'}", f"--download_dir={tmp_path}", "--steps=2"
+    flags = *TINY, f"--data_dir={tmp_path / 'data'}", f"--download_dir={tmp_path}", "--minutes=0.05"
     with contextlib.ExitStack() as stack:
         with files.locked(tmp_path / "data/.lock", None):
             workers = stack.enter_context(
@@ -185,12 +169,41 @@ def test_the_others_wait_through_the_chiefs_long_work(tmp_path):
             time.sleep(20)
         assert [worker.wait(300) for worker in workers] == [0, 0]
     assert "word pieces" in log(tmp_path / "run", 0) and "word pieces" not in log(tmp_path / "run", 1)
+    assert all(f"Finished at update {steps(tmp_path / 'run')[-1]}" in log(tmp_path / "run", x) for x in range(2))
+
+
+FAULTY = """
+import tensorflow as tf
+from xendec_tf.core.errors import UserError
+from xendec_tf.training.cluster.workers import join
+from xendec_tf.training.experiment import Hardware
+
+try:
+    with join(Hardware()) as cluster:
+        cluster.total(0)
+        if cluster.is_chief:
+            raise tf.errors.FailedPreconditionError(None, None, "DNN library initialization failed")
+        cluster.total(0)
+except UserError as error:
+    print(error)
+"""
+
+
+def test_a_worker_reports_its_own_error_as_its_own():
+    line, pipes = [sys.executable, "-c", FAULTY], {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    workers = [subprocess.Popen(line, env=support.environment(**each), **pipes) for each in worker_environments(2)]
+    try:
+        own, other = (worker.communicate(timeout=300)[0] for worker in workers)
+    finally:
+        for worker in workers:
+            worker.kill()
+    assert "DNN library initialization failed" in own and "lost contact" not in own, own
+    assert "lost contact with" in other, other
 
 
 OBJECTIVES = ["denoising", "mass", "bart", "adversarial", "mixup", "parallel_crossover"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_every_objective_resumes_exactly_and_on_two_workers_and_exports(learning, tmp_path, objective):
     flags = *learning, f"--gin_file=gin/objectives/{objective}.gin", "--gin_param=Training.validate_every=0"
@@ -205,42 +218,3 @@ def test_every_objective_resumes_exactly_and_on_two_workers_and_exports(learning
     finish(2, parts, *flags, "--steps=13")
     assert [x["loss"] for x in metrics(parts)] == pytest.approx([x["loss"] for x in metrics(whole)[:13]], abs=1e-4)
     support.succeed("export", f"--run_dir={parts}", f"--output_dir={tmp_path / 'export'}")
-
-
-def test_at_the_roll_call_all_learn_who_is_missing():
-    addresses = dict(zip("abc", json.loads(worker_environments(3)[0]["TF_CONFIG"])["cluster"]["worker"], strict=True))
-    with concurrent.futures.ThreadPoolExecutor(3) as pool:
-        for present in (pool.submit(meet, addresses, 1, 60), pool.submit(meet, addresses, 0, 3)):
-            assert str(present.exception()).startswith(f"c ({addresses['c']}) did not start")
-        assert str(pool.submit(meet, addresses, 1, 0.1).exception()).startswith("a (")
-        assert list(pool.map(lambda worker: meet(addresses, worker, 60), range(3))) == [None] * 3
-
-
-def test_slurm_tasks_are_found(monkeypatch):
-    given = {
-        "STEP_NUM_TASKS": "3",
-        "PROCID": "2",
-        "STEP_NODELIST": "node[08-09]",
-        "STEP_TASKS_PER_NODE": "2,1",
-        "JOB_ID": "601",
-    }
-    for name, value in given.items():
-        monkeypatch.setenv(f"SLURM_{name}", value)
-    monkeypatch.setattr(socket, "gethostname", lambda: "node09")
-    found = find_workers()
-    assert found.cluster_spec().as_dict() == {"worker": ["node08:20032", "node08:20033", "node09:20032"]}
-    assert (found.task_type, found.task_id) == ("worker", 2)
-
-
-@pytest.mark.parametrize(
-    "config",
-    [
-        "{",
-        json.dumps({"cluster": {"worker": ["a:1"]}, "task": {"type": "worker", "index": 1}}),
-        '{"cluster": {"ps": ["a:1"]}}',
-    ],
-)
-def test_a_wrong_tf_config_is_explained(monkeypatch, config):
-    monkeypatch.setenv("TF_CONFIG", config)
-    with pytest.raises(UserError, match="TF_CONFIG must look like"):
-        find_workers()

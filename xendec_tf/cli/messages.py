@@ -37,7 +37,13 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], arg
     log = logging.getLogger("xendec_tf")
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
-    earlier = signal.signal(signal.SIGTERM, lambda *_: sys.exit(STOPPED))  # so that half-written files are removed
+    stops: list[int] = []
+
+    def stop(number: int, _: object) -> None:
+        stops.append(number)
+        sys.exit(STOPPED)  # so that half-written files are removed
+
+    earlier = signal.signal(signal.SIGTERM, stop)
     try:
         status = command(flags) or 0
         streams.flush_stdout()
@@ -49,6 +55,8 @@ def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], arg
     except OSError as error:
         log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error)
     except Exception as error:
+        if stops:  # an exit that passes through TensorFlow's C++ comes out as a RuntimeError
+            return STOPPED
         if not isinstance(error, MemoryError) and type(error).__name__ != "ResourceExhaustedError":  # TensorFlow's
             raise
         log.error("out of memory; lower Batching.micro_batch_tokens to train, or --batch_tokens to translate")

@@ -17,15 +17,11 @@ _PAUSE_SECONDS = 1.0
 _CONNECT_SECONDS = 2.0
 
 
-def _answers(address: str) -> bool | None:
-    """True if the port is open, False if the host refuses, and None if the host is silent."""
-    try:
-        socket.create_connection(host_and_port(address), _CONNECT_SECONDS).close()
-    except ConnectionRefusedError:
-        return False
-    except OSError:
-        return None
-    return True
+def lost_contact(absent: str) -> str:
+    return (
+        f"lost contact with {absent or 'another worker'}, which died, froze or stopped on an error of its own. "
+        "The same commands resume from the last checkpoint"
+    )
 
 
 @contextlib.contextmanager
@@ -55,16 +51,26 @@ class Watchdog:
         names = list(addresses)
         self._others = {name: address for name, address in addresses.items() if name != names[worker]}
         self._watched = names[1:] if worker == 0 else names[:1]
+        self._endpoints = {name: host_and_port(address) for name, address in self._others.items()}
 
-    def diagnosis(self) -> str:
+    def answers(self, name: str) -> bool | None:
+        """True if the worker's port is open, False if its host refuses, and None if the host is silent."""
+        try:
+            with socket.create_connection(self._endpoints[name], _CONNECT_SECONDS) as connection:
+                # Kubernetes takes a pod out of DNS as soon as it is told to stop, while it still has to save.
+                self._endpoints[name] = connection.getpeername()[:2]
+        except ConnectionRefusedError:
+            return False
+        except OSError:
+            return None
+        return True
+
+    def absent(self) -> str:
+        """The workers that do not answer, as a list to print."""
         time.sleep(_PAUSE_SECONDS / 2)  # a dying process may break its connections before it closes its port
         with concurrent.futures.ThreadPoolExecutor(32) as pool:
-            answers = zip(self._others.items(), pool.map(_answers, self._others.values()), strict=True)
-            absent = ", ".join(f"{name} ({address})" for (name, address), answer in answers if not answer)
-        return (
-            f"lost contact with {absent or 'another worker'}, which died, froze or stopped on an error of its own. "
-            "The same commands resume from the last checkpoint"
-        )
+            answers = zip(self._others.items(), pool.map(self.answers, self._others), strict=True)
+            return ", ".join(f"{name} ({address})" for (name, address), answer in answers if not answer)
 
     @contextlib.contextmanager
     def watching(self, silence_seconds: float) -> Iterator[None]:
@@ -79,11 +85,11 @@ class Watchdog:
         heard = dict.fromkeys(self._watched, time.monotonic())
         while not done.wait(_PAUSE_SECONDS):
             for name in self._watched:
-                answer = _answers(self._others[name])
+                answer = self.answers(name)
                 if answer:
                     heard[name] = time.monotonic()
                 elif answer is False or time.monotonic() - heard[name] > silence_seconds:
-                    fault = self.diagnosis()
+                    fault = lost_contact(self.absent())
                     if not done.is_set():
                         log.error("%s", fault)
                         os._exit(1)

@@ -5,15 +5,17 @@ import faulthandler
 import json
 import logging
 import os
+import re
 import signal
+import textwrap
 from collections.abc import Iterator
 
 import tensorflow as tf
 from tensorflow.python.eager import context
 
 from xendec_tf.core.errors import UserError
-from xendec_tf.training.cluster import roll_call
-from xendec_tf.training.cluster.watchdog import Watchdog
+from xendec_tf.training.cluster import gpus, roll_call, slurm
+from xendec_tf.training.cluster.watchdog import Watchdog, lost_contact
 from xendec_tf.training.experiment import Hardware
 from xendec_tf.training.hardware import has_gpu
 
@@ -26,6 +28,7 @@ _CONNECTION_ERRORS = (
     tf.errors.DeadlineExceededError,
     tf.errors.FailedPreconditionError,
 )
+_TRACE = re.compile(r"\s|$|Graph execution error|Detected at node")  # what TensorFlow puts around an error's cause
 
 
 class Cluster:
@@ -75,13 +78,9 @@ def find_workers() -> tf.distribute.cluster_resolver.ClusterResolver | None:
                 '"index": 0}}, with this task in it, and no jobs but "worker" and one "chief"'
             )
         return resolver
-    if (tasks := int(os.environ.get("SLURM_STEP_NUM_TASKS", 1))) > 1:
-        # The port follows the job's number, so that two jobs on one node do not meet.
-        port = 20_000 + int(os.environ.get("SLURM_JOB_ID", 0)) % 300 * 32
-        # The resolver insists on dealing out GPUs. Slurm has done that, so it gets made-up numbers and gives addresses.
-        slurm = resolvers.SlurmClusterResolver(port_base=port, gpus_per_node=tasks, gpus_per_task=1, auto_set_gpu=False)
-        spec, gpus = slurm.cluster_spec(), {"GPU": len(tf.config.list_physical_devices("GPU"))}
-        return resolvers.SimpleClusterResolver(spec, "", slurm.task_type, slurm.task_id, "", gpus, "grpc")
+    if step := slurm.step_workers():
+        spec, seen = tf.train.ClusterSpec({"worker": step[0]}), {"GPU": len(tf.config.list_physical_devices("GPU"))}
+        return resolvers.SimpleClusterResolver(spec, "", "worker", step[1], "", seen, "grpc")
     return None
 
 
@@ -91,7 +90,10 @@ def _local_strategy(hardware: Hardware) -> tf.distribute.Strategy:
     if hardware.cpu_devices == 1 or has_gpu():
         return tf.distribute.get_strategy()
     parts = [tf.config.LogicalDeviceConfiguration()] * hardware.cpu_devices
-    tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    try:
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    except RuntimeError:  # the same number again is accepted
+        raise UserError(f"Hardware.cpu_devices={len(parts)} must be set before this process uses TensorFlow") from None
     devices = [device.name for device in tf.config.list_logical_devices("CPU")]
     return tf.distribute.MirroredStrategy(devices, tf.distribute.ReductionToOneDevice())
 
@@ -118,7 +120,8 @@ def _connect(
 
 @contextlib.contextmanager
 def join(hardware: Hardware) -> Iterator[Cluster]:
-    """Must come before any other use of TensorFlow in the process."""
+    """Several workers, or several CPU devices, must be joined before any other use of TensorFlow in the process."""
+    gpus.require_given(len(tf.config.list_physical_devices("GPU")))
     resolver = find_workers()
     jobs: dict[str, list[str]] = resolver.cluster_spec().as_dict() if resolver else {}
     tasks = [(job, index) for job in sorted(jobs) for index in range(len(jobs[job]))]  # "chief" sorts first
@@ -126,10 +129,13 @@ def join(hardware: Hardware) -> Iterator[Cluster]:
         yield Cluster(_local_strategy(hardware))
         return
 
+    if context.context()._initialized:
+        raise UserError("a cluster can be joined only once, and before this process uses TensorFlow for anything else")
     worker = tasks.index((resolver.task_type, resolver.task_id))
     addresses = {f"{job} {index}": jobs[job][index] for job, index in tasks}
-    log.info("Worker %d of %d; waiting up to %g s for the others", worker, len(tasks), hardware.startup_seconds)
-    roll_call.meet(addresses, worker, hardware.startup_seconds)
+    own, patience = list(addresses.values())[worker], hardware.startup_seconds
+    log.info("Worker %d of %d, at %s; waiting up to %g s for the others", worker, len(tasks), own, patience)
+    roll_call.meet(addresses, worker, patience)
     cluster, watchdog = (
         Cluster(_connect(resolver, tasks[0][0], hardware), worker, len(tasks)),
         Watchdog(addresses, worker),
@@ -138,5 +144,14 @@ def join(hardware: Hardware) -> Iterator[Cluster]:
         with watchdog.watching(hardware.silence_seconds):
             yield cluster
         cluster.total(0)  # nobody leaves while another still watches
-    except _CONNECTION_ERRORS:
-        raise UserError(watchdog.diagnosis()) from None
+    except _CONNECTION_ERRORS as error:
+        raise UserError(explain(error, watchdog.absent())) from None
+
+
+def explain(error: tf.errors.OpError, absent: str) -> str:
+    """A lost worker and a fault on this one raise the same errors, so TensorFlow's own words are always kept."""
+    lines = (line for line in error.message.splitlines() if not _TRACE.match(line))
+    said = f"{type(error).__name__}: {textwrap.shorten(' '.join(dict.fromkeys(lines)), 500)}"
+    if absent or "heartbeat" in error.message.lower():
+        return f"{lost_contact(absent)}\nTensorFlow reported {said}"
+    return f"TensorFlow failed, though all workers still answer: {said}"
