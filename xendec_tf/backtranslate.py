@@ -12,7 +12,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("backtranslate", __doc__)
     parser.add_model()
     add = parser.add_argument
-    add("--input", type=Path, action="extend", nargs="+", required=True, metavar="FILE", help="text to translate")
+    add("--input", type=Path, action="extend", nargs="+", required=True, metavar="PATH", help="files or folders")
     add("--output", type=Path, required=True, metavar="FILE", help="a .tsv: the translation, then the input line")
     add("--shards", type=int, default=1, metavar="N", help="split the work N ways; `cat` joins the outputs")
     add("--shard", type=int, default=0, metavar="K", help="which part to do here, from 0")
@@ -24,6 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _backtranslate(flags: argparse.Namespace) -> None:
     chance = cli.sampling_flags(flags)
+    cli.check_output(flags.output, [*flags.input, flags.run_dir])
     cli.import_tensorflow()
     from xendec_tf.core.decoding import Sampling
     from xendec_tf.inference.bulk import Job, backtranslate

@@ -1,6 +1,10 @@
 """`backtranslate`. The demo's English-to-invented model is the reverse model of invented-to-English."""
 
+import hashlib
+import json
+import os
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +18,7 @@ from xendec_tf.inference.api import Translator
 @pytest.fixture(scope="module")
 def flags(trained, demo_text, tmp_path_factory):
     english, folder = lines(demo_text / "source_mono.en"), tmp_path_factory.mktemp("mono")
-    inputs = write(folder / "a.en", [*english[:100], ""]), write(folder / "b.en", english[100:300])
+    inputs = write(folder / "a.en", [*english[:20], ""]), write(folder / "b.en", english[20:48])
     return [f"--run_dir={trained}", "--input", *inputs, "--block_lines=16", "--sample", "--temperature=0.8", "--seed=3"]
 
 
@@ -37,13 +41,26 @@ def test_shards_join_into_the_same_file(flags, whole, tmp_path):
     for shard in range(3):
         succeed("backtranslate", *flags, f"--output={tmp_path / str(shard)}", f"--shard={shard}", "--shards=3")
     parts = [(tmp_path / str(shard)).read_bytes() for shard in range(3)]
-    assert all(parts) and b"".join(parts) == whole.read_bytes() and len(lines(whole)) == 301
+    assert all(parts) and b"".join(parts) == whole.read_bytes() and len(lines(whole)) == 49
 
 
-def test_killed_and_resumed_it_writes_the_same_file(flags, whole, tmp_path, monkeypatch):
-    output, calls, sample = tmp_path / "made.tsv", [], Translator.sample
-    process = support.start("backtranslate", *flags, f"--output={output}", log=tmp_path / "log")
-    support.wait_for((tmp_path / "made.tsv.json").exists, process)
+@pytest.fixture(scope="module")
+def more(flags, demo_text, tmp_path_factory):
+    """Flags for 300 lines, and what they make."""
+    folder = tmp_path_factory.mktemp("more")
+    flags = [*flags[:2], write(folder / "a.en", lines(demo_text / "source_mono.en")[:300]), *flags[4:]]
+    succeed("backtranslate", *flags, f"--output={folder / 'made.tsv'}")
+    return flags, folder / "made.tsv"
+
+
+@pytest.mark.slow
+def test_killed_and_resumed_it_writes_the_same_file(more, tmp_path, monkeypatch):
+    (flags, whole), output, calls, sample = more, tmp_path / "made.tsv", [], Translator.sample
+    process, record = (
+        support.start("backtranslate", *flags, f"--output={output}", log=tmp_path / "log"),
+        f"{output}.json",
+    )
+    support.wait_for(lambda: os.path.exists(record) and json.loads(Path(record).read_text())["lines"], process)
     process.kill(), process.wait()
     assert not output.exists()
     with (tmp_path / "made.tsv.partial").open("ab") as file:
@@ -55,7 +72,63 @@ def test_killed_and_resumed_it_writes_the_same_file(flags, whole, tmp_path, monk
     assert output.read_bytes() == whole.read_bytes() and 0 < len(calls) < 19
 
 
-def test_both_uses_train(whole, demo_data, tmp_path):
+def test_a_record_of_format_1_resumes(flags, whole, tmp_path):
+    """Its rows are marked, to show that they are kept and not made again."""
+    output, done = tmp_path / "made.tsv", "".join(f"kept {row}\n" for row in lines(whole)[:16]).encode()
+    search = (
+        "(Decoding(beam_size=4, length_penalty=0.6, max_length=256, output_ratio=2.0, output_margin=10, "
+        "batch_tokens=4096), Sampling(temperature=0.8, top_k=0, seed=3))"
+    )
+    request = {
+        "input": hashlib.sha256(flags[2].read_bytes() + flags[3].read_bytes()).hexdigest(),
+        "weights": json.loads(Path(f"{whole}.json").read_text())["request"]["weights"],
+        "search": search,
+        "lines": [0, 49, 16],
+    }
+    Path(f"{output}.json").write_text(json.dumps({"format": 1, "request": request, "lines": 16, "bytes": len(done)}))
+    Path(f"{output}.partial").write_bytes(done + b"half a li")
+    assert "other input, weights or settings" in refusal("backtranslate", *flags, f"--output={output}", "--seed=4")
+    succeed("backtranslate", *flags, f"--output={output}", "--batch_tokens=2000")
+    assert lines(output) == done.decode().splitlines() + lines(whole)[16:]
+    assert sorted(os.listdir(tmp_path)) == ["made.tsv", "made.tsv.json"]
+    assert json.loads(Path(f"{output}.json").read_text())["request"]["sampling"]["seed"] == 3
+
+    write(output, ["edited"])
+    assert "has changed since" in refusal("backtranslate", *flags, f"--output={output}")
+
+
+@pytest.mark.parametrize(
+    ("own", "content", "reason"),
+    [
+        ("news.json", '{"format": 1, "articles": []}', "did not write the file there"),
+        ("news.json", "not JSON", "did not write the file there"),
+        ("news.partial", "a draft", "no news.json shows"),
+        ("news", "articles", "no news.json shows"),
+    ],
+)
+def test_files_of_ones_own_are_left_alone(flags, tmp_path, own, content, reason):
+    (tmp_path / own).write_text(content)
+    message = refusal("backtranslate", *flags, f"--output={tmp_path / 'news'}")
+    assert reason in message and "remove" not in message
+    assert os.listdir(tmp_path) == [own] and (tmp_path / own).read_text() == content
+
+
+@pytest.mark.parametrize("name", ["news", "news.partial"])
+def test_the_input_is_never_written(trained, tmp_path, name):
+    own = write(tmp_path / name, ["a line"])
+    message = refusal("backtranslate", f"--run_dir={trained}", f"--input={own}", f"--output={tmp_path / 'news'}")
+    assert "would overwrite the input" in message and lines(own) == ["a line"]
+
+
+def test_a_pipe_is_refused_for_what_it_is(trained, tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    given = f"--run_dir={trained}", f"--input={tmp_path / 'pipe'}", f"--output={tmp_path / 'out.tsv'}"
+    assert "needs a regular file" in refusal("backtranslate", *given)
+
+
+@pytest.mark.slow
+def test_both_uses_train(more, demo_data, tmp_path):
+    whole = more[1]
     data = shutil.copytree(demo_data, tmp_path / "data")
     train = (
         *TINY,

@@ -94,7 +94,7 @@ def remove(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def locked(path: Path, busy: str | None) -> Iterator[BinaryIO]:
+def locked(path: Path, busy: str | None, keep: bool = True) -> Iterator[BinaryIO]:
     """Holds a lock that dies with the process. If another has it, raises `busy`, or waits if that is None."""
     while True:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -106,7 +106,11 @@ def locked(path: Path, busy: str | None) -> Iterator[BinaryIO]:
             except OSError as error:
                 raise UserError(f"cannot lock {path}: {error.strerror}; its file system must support flock") from None
             if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):  # else its holder removed it
-                yield file
+                try:
+                    yield file
+                finally:
+                    if not keep:
+                        path.unlink(missing_ok=True)
                 return
 
 
@@ -114,15 +118,9 @@ def locked(path: Path, busy: str | None) -> Iterator[BinaryIO]:
 def taking_turns(folder: Path) -> Iterator[None]:
     """Waits for other processes that write in `folder`. Whoever may only read it need not wait."""
     folder.mkdir(parents=True, exist_ok=True)
-    if not os.access(folder, os.W_OK):
+    lock = folder / ".xendec.lock"  # not kept, since another user could not open it
+    with locked(lock, busy=None, keep=False) if os.access(folder, os.W_OK) else contextlib.nullcontext():
         yield
-        return
-    lock = folder / ".xendec.lock"
-    with locked(lock, busy=None):
-        try:
-            yield
-        finally:
-            lock.unlink(missing_ok=True)  # another user could not open it
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
