@@ -6,6 +6,7 @@ import json
 import os
 import socket
 
+import numpy as np
 import pytest
 import tensorflow as tf
 from hypothesis import given
@@ -127,7 +128,7 @@ def test_a_worker_that_leaves_dns_still_counts_as_alive(monkeypatch):
 
 def test_an_error_keeps_its_text_and_blames_no_worker_that_answers():
     with pytest.raises(tf.errors.OpError) as caught:
-        tf.function(lambda x: tf.debugging.check_numerics(x, "the true cause"), autograph=False)(tf.constant(1e99))
+        tf.function(lambda x: tf.debugging.check_numerics(x, "the true cause"), autograph=False)(tf.constant(np.inf))
     own, lost = explain(caught.value, ""), explain(caught.value, "worker 1 (a:1)")
     assert "the true cause" in own and "lost contact" not in own and "\n" not in own and ".py" not in own
     assert "the true cause" in lost and lost.startswith("lost contact with worker 1 (a:1)")

@@ -2,7 +2,7 @@
 
 from xendec_tf.cli.flags import Parser, decoding_flags, sampling_flags
 from xendec_tf.cli.messages import STOPPED, run
-from xendec_tf.cli.streams import check_output, output, refuse_overwriting
+from xendec_tf.cli.streams import check_output, output
 from xendec_tf.core.runtime import import_tensorflow
 
 __all__ = [
@@ -12,7 +12,6 @@ __all__ = [
     "decoding_flags",
     "import_tensorflow",
     "output",
-    "refuse_overwriting",
     "run",
     "sampling_flags",
 ]

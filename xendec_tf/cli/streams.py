@@ -13,8 +13,8 @@ from xopen import xopen
 
 from xendec_tf.core import files, ownership
 from xendec_tf.core.errors import UserError
+from xendec_tf.text.reader import COMPRESSED
 
-COMPRESSED = ".gz", ".bz2", ".xz", ".zst"
 _STDOUT, _MAX_LINKS = 1, 40
 
 Reads = Iterable[Path | str | None]  # files and folders; "-" is standard input, and None is a flag that was not given
@@ -95,10 +95,6 @@ def _check_writable(path: Path) -> None:
         raise UserError(f"cannot write {path}: it is read-only")
     if (path.is_file() or not path.exists()) and not os.access(folder, os.W_OK):
         raise UserError(f"cannot write {path}: the folder {folder} is read-only")
-
-
-def refuse_overwriting(output: Path | None, *inputs: Path | None) -> None:
-    check_output(output, inputs)
 
 
 @contextlib.contextmanager
