@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from xendec_tf.cli import streams
 from xendec_tf.cli.flags import Parser
+from xendec_tf.core import runtime
 from xendec_tf.core.errors import UserError
 
 STOPPED = 128 + signal.SIGTERM  # schedulers take this status for a pre-emption, and start the job again
@@ -33,6 +34,7 @@ def _with_home(word: str) -> str:
 def run(parser: Parser, command: Callable[[argparse.Namespace], int | None], argv: Sequence[str] | None) -> int:
     """Parses, runs, and returns the exit status."""
     streams.mend_standard_streams()
+    runtime.own_process()
     flags = parser.parse_args([_with_home(word) for word in (sys.argv[1:] if argv is None else argv)])
     log = logging.getLogger("xendec_tf")
     log.handlers, log.propagate = [_Handler()], False
