@@ -138,8 +138,8 @@ def test_files_are_scored_without_tensorflow():
 @pytest.mark.slow
 def test_exports_and_an_ensemble_score_as_their_run_does(trained):
     run = json.loads(succeed("evaluate", f"--run_dir={trained}", "--json").out)
-    succeed("export", f"--run_dir={trained}", "--export_dir=saved")
-    succeed("export", f"--run_dir={trained}", "--export_dir=small", "--format=ctranslate2")
+    succeed("export", f"--run_dir={trained}", "--output_dir=saved")
+    succeed("export", f"--run_dir={trained}", "--output_dir=small", "--format=ctranslate2")
     for flags in ["--export_dir=saved"], ["--run_dir", trained, trained]:
         assert json.loads(succeed("evaluate", *flags, "--json").out) == run
     assert without_tensorflow("--export_dir=small")["chrf"] == pytest.approx(run["chrf"], abs=2)
