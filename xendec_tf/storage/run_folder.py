@@ -73,9 +73,9 @@ class Run:
         return Checkpoints(self.folder)
 
     def network(self, checkpoint: str | int) -> "Transformer":
-        from xendec_tf.layers.transformer import Transformer
+        from xendec_tf.layers.transformer import blank_network
 
-        network = Transformer(self.model, self.vocabulary.size)
+        network = blank_network(self.model, self.vocabulary.size)
         self.checkpoints.restore(checkpoint, network.named_weights())
         return network
 

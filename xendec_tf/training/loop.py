@@ -51,7 +51,7 @@ def run_updates(
                 work = next(works)
                 if chief:
                     chief.monitor.before_update()
-                figures, stop = update(work, wants_stop)
+                figures, stop = update(work, wants_stop, limits.fraction_done())
                 limits.read_clock(cluster)
             if chief and figures:
                 chief.after_update(figures, work.counts)

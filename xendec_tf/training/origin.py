@@ -21,15 +21,15 @@ def inherit_shape(experiment: Experiment, stated: Collection[str]) -> Experiment
     # Once a run has started, it no longer needs its origin to exist.
     started = experiment.training.run_dir and Checkpoints(experiment.run_dir).steps()
     other = Run.open(experiment.run_dir if started else Path(experiment.training.init_from))
-    own, theirs = (
-        {f"Model.{name}": getattr(x, name) for name in other.model.shape()} for x in (experiment.model, other.model)
-    )
-    if refused := differences(theirs, {name: x for name, x in own.items() if name in stated}):
-        raise UserError(f"cannot start from {other.folder}: {refused}. Leave that out, and the shape is inherited")
-    if inherited := ", ".join(f"{name} = {x}" for name, x in theirs.items() if own[name] != x):
-        log.info("The model has the shape of %s: %s", other.folder, inherited)
-    shape = {name.removeprefix("Model."): x for name, x in theirs.items()}
-    return dataclasses.replace(experiment, model=dataclasses.replace(experiment.model, **shape))
+    shape = other.model.shape()
+    own, theirs = ({name: getattr(model, name) for name in shape} for model in (experiment.model, other.model))
+    # A field may hold None for "as `layers`", which `shape` spells out.
+    differing = [name for name in shape if own[name] not in (theirs[name], shape[name])]
+    if refused := [f"Model.{x} was {shape[x]}, now {own[x]}" for x in differing if f"Model.{x}" in stated]:
+        raise UserError(f"cannot start from {other.folder}: {'; '.join(refused)}. Leave that out to inherit the shape")
+    if differing:
+        log.info("Inherited from %s: %s", other.folder, ", ".join(f"Model.{x} = {shape[x]}" for x in differing))
+    return dataclasses.replace(experiment, model=dataclasses.replace(experiment.model, **theirs))
 
 
 def pretrained(experiment: Experiment, run: Run) -> Run | None:

@@ -12,7 +12,6 @@ from xendec_tf.core import ownership
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.stream import Stream, stored_streams
-from xendec_tf.layers.transformer import initialise
 from xendec_tf.storage import arrays, run_folder
 from xendec_tf.storage.checkpoints import OPTIMIZER, WEIGHTS, Checkpoints, Progress
 from xendec_tf.storage.run_folder import Run
@@ -118,7 +117,7 @@ def restore(step: Step, checkpoints: Checkpoints, number: int) -> Progress:
 
 def begin(step: Step, experiment: Experiment, other: Run | None) -> Progress:
     """Update 0: fresh weights or another run's, and in both cases fresh moments and schedules."""
-    initialise(step.weights, experiment.training.seed)
+    step.initialise(experiment.training.seed)
     if other:
         folder = other.checkpoints.restore(experiment.training.init_checkpoint, step.network.named_weights())
         log.info("Starting from the weights in %s", folder)
