@@ -4,7 +4,6 @@ import contextlib
 import functools
 import io
 import itertools
-import logging
 import re
 import sys
 import unicodedata
@@ -17,8 +16,6 @@ import xopen
 
 from xendec_tf.core.errors import UserError
 
-log = logging.getLogger(__name__)
-
 MAX_LINE_BYTES = 1_000_000
 STDIN = Path("-")
 COMPRESSED = ".gz", ".xz", ".bz2", ".zst"
@@ -29,7 +26,7 @@ LONG_MARK_RUN = r"(\p{M}{30})\p{M}+"
 _LONG_MARK_RUN = regex.compile(LONG_MARK_RUN)
 # The soft hyphen, zero-width space and word joiner, and the marks of direction. ZWJ and ZWNJ are part of spelling.
 _INVISIBLE = re.compile("[\xad\u200b\u2060\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
-_BARE_RETURNS = "a line feed ends a line, and a carriage return alone does not. Save the file with LF or CRLF line ends"
+BARE_RETURNS = "a line feed ends a line, and a carriage return alone does not. Save the file with LF or CRLF line ends"
 
 Item = TypeVar("Item")
 
@@ -101,13 +98,16 @@ def not_text(place: str, cause: str) -> UserError:
     )
 
 
-def raw_lines(path: Path, skip_invalid: bool = False) -> Iterator[str | None]:
-    """Each line as it stands, with its line end. With `skip_invalid`, None stands for a line that is not text."""
+def raw_lines(path: Path, skip_invalid: bool = False, marked: bool = False) -> Iterator[str | None]:
+    """Each line as it stands, with its line end.
+
+    With `skip_invalid`, None stands for a line that is not text; or, if `marked`, the line with NULs at its faults.
+    """
     name = "standard input" if path == STDIN else path
     with open_bytes(path) as file:
         for number, raw in enumerate(iter(functools.partial(file.readline, MAX_LINE_BYTES + 1), b""), 1):
             if number == 1 and not raw.endswith(b"\n") and b"\r" in raw.strip():
-                raise UserError(f"{name} is all one line: {_BARE_RETURNS}")
+                raise UserError(f"{name} is all one line: {BARE_RETURNS}")
             if len(raw) > MAX_LINE_BYTES:
                 raise UserError(f"{name}, line {number}: longer than the limit of {MAX_LINE_BYTES:,} bytes a line")
             try:
@@ -117,7 +117,7 @@ def raw_lines(path: Path, skip_invalid: bool = False) -> Iterator[str | None]:
             if line is not None and "\0" not in line:  # UTF-16 without a BOM is valid UTF-8, full of NULs
                 yield line
             elif skip_invalid:
-                yield None
+                yield raw.decode(errors="replace").replace("\ufffd", "\0") if marked else None
             else:
                 raise not_text(f"{name}, line {number}", "it holds a NUL; UTF-16?" if line else "Latin-1 or UTF-16?")
 
@@ -143,28 +143,17 @@ def side_by_side(first: Iterable[Item], second: Iterable[Item], names: tuple[Any
 
 
 def raw_pairs(paths: tuple[Path, ...], skip_invalid: bool = False) -> Iterator[tuple[str | None, str | None]]:
-    """The pairs of two aligned files, or of one file with two tab-separated columns, in which quotes are text."""
+    """The pairs of two aligned files, or of a table that `backtranslate` wrote. Users' tables go through `formats`."""
     if len(paths) == 2:
         yield from side_by_side(raw_lines(paths[0], skip_invalid), raw_lines(paths[1], skip_invalid), paths)
         return
-    warned = False
     for number, line in enumerate(raw_lines(paths[0], skip_invalid), 1):
         if line is None or line.isspace():
             yield line, line
-            continue
-        columns = line.split("\t")
-        if len(columns) != 2:
-            fault = f"{paths[0]}, line {number}: {len(columns)} tab-separated columns, where 2 are needed"
-            raise UserError(fault)
-        if not warned and '"' in line and _looks_quoted(columns):
-            log.warning("%s, line %d: quotes are text. If a spreadsheet added these, save without", paths[0], number)
-            warned = True
-        yield columns[0], columns[1]
-
-
-def _looks_quoted(columns: list[str]) -> bool:
-    wrapped = [cell for cell in map(str.strip, columns) if cell.startswith('"') and cell.endswith('"')]
-    return len(wrapped) == 2 or any('""' in cell for cell in wrapped)
+        elif len(columns := line.split("\t")) == 2:
+            yield columns[0], columns[1]
+        else:
+            raise UserError(f"{paths[0]}, line {number}: {len(columns)} tab-separated columns, where 2 are needed")
 
 
 def read_pairs(paths: tuple[Path, ...]) -> Iterator[tuple[str, str]]:

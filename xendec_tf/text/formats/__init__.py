@@ -1,5 +1,5 @@
-"""Pairs and monolingual text, in the files that users hold."""
+"""Pairs, monolingual text and terms, in the files that users hold."""
 
-from xendec_tf.text.formats.finding import LineFile, PairFile, find_lines, find_pairs
+from xendec_tf.text.formats.finding import LineFile, PairFile, find_lines, find_pairs, read_terms
 
-__all__ = ["LineFile", "PairFile", "find_lines", "find_pairs"]
+__all__ = ["LineFile", "PairFile", "find_lines", "find_pairs", "read_terms"]
