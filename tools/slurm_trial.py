@@ -143,7 +143,7 @@ class BatchJob:
 
     def end(self) -> str | None:
         state = call("squeue", "--noheader", "--states=all", f"--jobs={self._id}", "--format=%T")
-        return None if state in ("PENDING", "RUNNING", "COMPLETING", "CONFIGURING") else state
+        return state if state in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "NODE_FAIL", "OUT_OF_MEMORY") else None
 
     def stops(self) -> list[int]:
         return sorted({int(step) for step in re.findall(r"Stopped at update (\d+)", self.log())})
@@ -163,7 +163,7 @@ def trial(home: Path, minutes: int) -> None:
     job = BatchJob(home / "job.log", minutes, [*flags, f"--run_dir={run}"], ON_CPU="1")
     wait("two time limits pass", lambda: len(job.stops()) >= 2 or job.end())
     stops = job.stops()
-    expect(len(stops) >= 2, f"the job is signalled, saves and requeues, at the updates {stops}")
+    expect(len(stops) >= 2, f"the job is signalled, saves and goes on, at the updates {stops} ({job.end() or 'live'})")
     # Each start reads the recipe anew. Setting the end only now makes the trial fit a machine of any speed.
     steps = stops[-1] + 20
     recipe.write_text(RECIPE + f"Training.steps = {steps}\n")
