@@ -26,9 +26,34 @@ class Parts(NamedTuple):
     found: Column  # whether the piece is a match, or the text between two
 
 
-@functools.lru_cache(maxsize=256)
-def _compiled(pattern: str) -> Any:
-    return re2.compile(pattern.encode())
+@functools.lru_cache(maxsize=512)
+def _compiled(pattern: str, by_line: bool) -> Any:
+    """`by_line`, it treats each line as a string of its own. One search through many costs far less than many."""
+    options = re2.Options()
+    options.never_nl = by_line
+    if by_line:
+        pattern = "(?m)" + re.sub(r"\\.", lambda x: {r"\A": "^", r"\z": "$"}.get(x[0], x[0]), pattern)
+    return re2.compile(pattern.encode(), options)
+
+
+def _by_line(
+    strings: Column, pattern: str, apply: Callable[[Any, bytes], Any], each: Callable[[Any, bytes], Any]
+) -> list[Any]:
+    """`apply` answers for all the strings of one line at once, and `each` for one of the others."""
+    texts = strings.tolist()
+    answers = iter(apply(_compiled(pattern, True), "\n".join([x for x in texts if "\n" not in x]).encode()))
+    return [each(_compiled(pattern, False), x.encode()) if "\n" in x else next(answers) for x in texts]
+
+
+def _matching_lines(compiled: Any, text: bytes) -> list[bool]:
+    found, start, line = [False] * (text.count(b"\n") + 1), 0, 0
+    while match := compiled.search(text, start):
+        line += text.count(b"\n", start, match.start())
+        found[line] = True
+        start, line = text.find(b"\n", match.end()) + 1, line + 1
+        if not start:
+            break
+    return found
 
 
 class Columns:
@@ -37,23 +62,26 @@ class Columns:
     def strings(self, values: Sequence[str]) -> Column:
         return np.array(values, object)
 
+    def valid(self, strings: Column) -> Column:
+        """With a replacement for what UTF-8 cannot hold."""
+        return self.strings([x.encode(errors="replace").decode() for x in strings.tolist()])
+
     def replace(self, strings: Column, pattern: str, rewrite: str) -> Column:
-        """Every match. In `rewrite`, \\0 to \\9 are groups. No pattern may match empty text twice in a string."""
-        sub = _compiled(pattern).sub
+        """Every match, of which none may be empty. In `rewrite`, \\0 to \\9 are groups."""
         steps = [int(x) if index % 2 else x.encode() for index, x in enumerate(re.split(r"\\(\d)", rewrite)) if x]
 
-        def expand(match: Any) -> bytes:
-            return b"".join([x if isinstance(x, bytes) else match[x] or b"" for x in steps])
+        def replaced(compiled: Any, text: bytes) -> str:
+            pieces, end = [], 0
+            for match in compiled.finditer(text):
+                pieces.append(text[end : match.start()])
+                pieces += [x if isinstance(x, bytes) else text[slice(*match.span(x))] for x in steps]
+                end = match.end()
+            return b"".join([*pieces, text[end:]]).decode()
 
-        replaced = strings.copy()
-        for index in np.flatnonzero(self.has(strings, pattern)).tolist():
-            replaced[index] = sub(expand, strings[index].encode()).decode()
-        return replaced
+        return self.strings(_by_line(strings, pattern, lambda *x: replaced(*x).split("\n"), replaced))
 
     def has(self, strings: Column, pattern: str) -> Column:
-        search = _compiled(pattern).search
-        empty = search(b"") is not None
-        return np.array([search(x.encode()) is not None if x else empty for x in strings.tolist()], bool)
+        return np.array(_by_line(strings, pattern, _matching_lines, lambda x, text: bool(x.search(text))), bool)
 
     def contains(self, strings: Column, parts: Column) -> Column:
         return np.array([part in string for string, part in zip(strings, parts, strict=True)], bool)

@@ -13,6 +13,9 @@ class GraphColumns(Columns):
     def strings(self, values: Sequence[str]) -> Column:
         return tf.constant(list(values), tf.string)
 
+    def valid(self, strings: Column) -> Column:
+        return tf.strings.unicode_transcode(strings, "UTF-8", "UTF-8")
+
     def replace(self, strings: Column, pattern: str, rewrite: str) -> Column:
         return tf.strings.regex_replace(strings, pattern, rewrite)
 

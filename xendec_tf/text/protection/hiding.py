@@ -74,7 +74,7 @@ def places_of(ops: Columns, parts: Parts, strings: Column) -> Column:
 
 
 def hide(ops: Columns, texts: Column, protection: Protection, glossary: Glossary | None = None) -> Draft:
-    texts = ops.replace(ops.replace(texts, r"\A\x{feff}", ""), r"\x00", " ")
+    texts = ops.replace(ops.replace(ops.valid(texts), "\ufeff", ""), r"\x00", " ")
     parts = find_spans(ops, texts, f"{protection.spans()}|{table.OWN_MARKS}", protection)
     markup = ops.select(parts.pieces, parts.found)
     specifier, tag = (ops.has(markup, rf"\A(?:{protection.spans(kind)})\z") for kind in (SPECIFIER, TAG))

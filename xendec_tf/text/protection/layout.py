@@ -32,7 +32,7 @@ def segments(ops: Columns, texts: Column, protection: Protection) -> Segments:
     marked = ops.replace(marked, protection.no_sentence_ends(), rf"\0{WORD}")
     ends = rf"([.!?…؟।][{_CLOSE}{_TAG}]*|[.!?]\pZ») ({_START})|([。！？]+[{_CLOSE}]*)([\pL\d{series(SPECIFIER, NAME)}])"
     marked = ops.replace(marked, ends, rf"\1\3{CUT}{GAP}{CUT}\2\4")
-    marked = ops.replace(marked, rf"([.!?]{_TAG}+)(\p{{Lu}})", rf"\1{CUT}\2")
+    marked = ops.replace(marked, rf"([.!?]{_TAG})({_TAG}*\p{{Lu}})", rf"\1{CUT}\2")
     marked = ops.replace(marked, rf"[ {_BREAKS}]{{2,}}|[{_BREAKS}]", rf"{CUT}\0{CUT}")
     strings, rows = ops.split(ops.replace(marked, WORD, ""))
 

@@ -46,7 +46,7 @@ PATTERNS: tuple[tuple[int, str], ...] = (
     (SPECIFIER, rf"%{_PRINTF}|%%|%@|\{{(?:[:!][^{{}}\s]*)?\}}"),  # %d, %.1f, {}
     (NAME, r"%\d+"),  # %1
     (NAME, r"\{\{[^{}\n]*\}\}|[$%]?\{[\w.\[\]]+(?:[:!,][^{}\n]*)?\}"),  # {{user}}, {0}, ${HOME}
-    (NAME, r"\$\(\w+\)|\$[A-Za-z_]\w*\$?|\$\d+\$"),  # $(ARG1), $HOME, $name$
+    (NAME, rf"\$\(\w+\)|\$[A-Za-z_]\w*(?:\$|(?:/{_FOLDER})*)|\$\d+\$"),  # $(ARG1), $HOME, $name$
     (TAG, r"</?[A-Za-z][\w:.-]*(?:\s[^<>]*=[^<>]*|\s*/?)>|<!--[^<>]*-->"),
     (NAME, r"&(?:[A-Za-z]\w*|#\d+|#x[[:xdigit:]]+);"),  # &amp;
     (NAME, r"`[^`'\n]+`|`[^`\s][^`\n]*[^`\s]`\B"),  # code; the second form leaves `this' and `that' alone
@@ -92,7 +92,7 @@ class Protection:
         for name in ("patterns", "ordered"):
             for pattern in getattr(self, name):
                 try:
-                    empty = any(x.start() == x.end() for x in re2.compile(pattern, quiet).finditer("a 1"))
+                    empty = any(x.start() == x.end() for x in re2.compile(pattern, quiet).finditer("ab  1"))
                 except re2.error as error:
                     raise UserError(
                         f"Protection.{name}: {pattern!r} is no RE2 pattern ({error.args[0].decode()}). "
@@ -117,4 +117,4 @@ class Protection:
     def no_sentence_ends(self) -> str:
         """A pattern for a full stop that ends no sentence, with the word before it."""
         words = "|".join(re2.escape(word.strip(". ")) for word in (*self.abbreviations, *ABBREVIATIONS))
-        return rf"(?:\A|[^\pL\pN'’])(?i:{words}|[\p{{Lu}}\p{{Ll}}]|{_ORDINAL})\.|(?m:^) *\d\d?\."
+        return rf"(?:\A|[^\pL\pN'’])(?i:{words}|(?:\pL\.)*[\p{{Lu}}\p{{Ll}}]|{_ORDINAL})\.|(?m:^) *\d\d?\."
