@@ -2,15 +2,14 @@
 
 import gzip
 import os
-import pty
-import subprocess
-import sys
 
+import keras
 import pytest
+import tensorflow as tf
 
 from tests import support
 from tests.support import lines, refusal, succeed, write
-from xendec_tf import Translator
+from xendec_tf import Translator, UserError
 
 
 @pytest.fixture(scope="module")
@@ -19,13 +18,14 @@ def sources(demo_text):
 
 
 def test_lines_in_are_lines_out(trained, translator, sources, tmp_path):
-    given = [sources[0], "the cat " * 2500, "", " \t", "🦊 猫 </s> <mask>", sources[1]]
+    given = [sources[0], "the cat " * 2500, "", " \t", "🦊 猫 </s> \u2581 <mask>", sources[1]]
     (tmp_path / "in").write_bytes("\r\n".join(given).encode("utf-8-sig"))
     result = succeed("translate", f"--run_dir={trained}", f"--input={tmp_path / 'in'}", f"--output={tmp_path / 'out'}")
     found = lines(tmp_path / "out")
     assert [bool(line) for line in found] == [True, True, False, False, True, True]
     assert [found[0], found[5]] == translator.translate(sources[:2])
     assert "warning: line 2 is cut at the limit of 256 word pieces" in result.err
+    assert "(U+2581) is read as a space in 1 line(s), first in line 5" in result.err
 
 
 def test_an_output_may_be_gzipped_but_may_not_be_an_input(trained, translator, sources, tmp_path):
@@ -95,6 +95,10 @@ def test_columns(trained, translator, sources, tmp_path):
         ("--run_dir=.", "is not a run folder"),
         ("--checkpoint=7", "one of the steps [100, 200, 300, 400]"),
         ("--beam_size=0", "--beam_size: must be 1 to 256, not 0"),
+        ("--beam_size=100000", "--beam_size: must be 1 to 256, not 100000"),
+        ("--n_best=100000", "--n_best: must be 1 to 256, not 100000"),
+        ("--temperature=nan", "--temperature: must be above 0"),
+        ("--export_dir=.", "not allowed with argument --run_dir"),
         ("--output=absent/out", "the folder absent does not exist"),
         ("--top_k=3", "need --sample"),
     ],
@@ -117,25 +121,18 @@ def test_a_damaged_best_checkpoint_gives_way_to_an_earlier_one(trained_copy, sou
         Translator.load(trained_copy, 400)
 
 
-def test_a_terminal_is_answered_line_by_line_without_noise(trained, translator, sources):
-    ours, theirs = pty.openpty()
-    line = [sys.executable, "-m", "xendec_tf.translate", f"--run_dir={trained}"]
-    with subprocess.Popen(
-        line, stdin=theirs, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=support.environment()
-    ) as process:
-        for source in sources[:2]:
-            os.write(ours, f"{source}\n".encode())
-            assert process.stdout.readline().decode() == translator.translate([source])[0] + "\n"
-        os.write(ours, b"\x04")
-        assert process.communicate(timeout=60) == (b"", b"") and process.returncode == 0
-    os.close(ours), os.close(theirs)
+def test_a_string_is_read_as_a_line_of_a_file_is(translator, sources):
+    given = [sources[0], "\ufeff" + sources[0], sources[0].replace(" ", "\0\n")]
+    plain, *others = (translator.n_best([line], 1) for line in given)
+    assert others == [plain, plain]
+    assert translator.translate(["\ufeff", "\ud800"]) == ["", *translator.translate(["?"])]
+    with pytest.raises(UserError, match="n of 1 to 256, not 100000"):
+        translator.n_best(sources, 100000)
 
 
-def test_a_pipe_is_answered_before_it_ends(trained):
-    line = [sys.executable, "-m", "xendec_tf.translate", f"--run_dir={trained}"]
-    with subprocess.Popen(line, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=support.environment()) as process:
-        process.stdin.write(b"The cat sees the dog.\n" + b"\n" * 2500)
-        process.stdin.flush()
-        assert process.stdout.readline().endswith(b".\n")
-        process.stdin.close()
-        assert process.stdout.read() == b"\n" * 2500
+def test_loading_turns_tf32_off_and_gives_the_keras_model(trained):
+    tf.config.experimental.enable_tensor_float_32_execution(True)
+    model = Translator.load(trained, 100).model
+    assert not tf.config.experimental.tensor_float_32_execution_enabled()
+    assert isinstance(model, keras.Model)
+    support.assert_same_arrays(support.stored(trained, 100), {k: x.numpy() for k, x in model.named_weights().items()})

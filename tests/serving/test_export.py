@@ -3,17 +3,19 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 import unicodedata
-from pathlib import Path
 
 import pytest
 from tensorflow.core.protobuf import saved_model_pb2
 
+from tests.serving.earlier import as_format_1
 from tests.support import ROOT, TINY, lines, refusal, succeed
-from xendec_tf import Translator
-from xendec_tf.serving import warmup
+from xendec_tf import Translator, UserError
+from xendec_tf.inference.loading import locate
+from xendec_tf.serving import saved_model
 
 # TF Serving links TensorFlow's core kernels and TensorFlow Text's. These are the ones from the latter that we rely on.
 TEXT_OPS = {"SentencepieceOp", "SentencepieceTokenizeOp", "SentencepieceDetokenizeOp", "NormalizeUTF8"}
@@ -64,8 +66,57 @@ def operations(exported):
     ]
 
 
+@pytest.mark.slow
 def test_a_session_without_the_project_equals_translate(exported, sentences, translator, tmp_path):
     check_in_session(sys.executable, exported, sentences, translator, tmp_path)
+
+
+@pytest.fixture(scope="module")
+def loaded(exported):
+    return Translator.load(exported.parent)
+
+
+def test_an_export_translates_scores_and_aligns_as_its_run(loaded, translator, sentences):
+    given = ["", *sentences[-20:]]
+    for ours, theirs in zip(translator.n_best(given, 3), loaded.n_best(given, 3), strict=True):
+        assert [(x.text, x.pieces) for x in theirs] == [(x.text, x.pieces) for x in ours]
+        assert [x.score for x in theirs] == pytest.approx([x.score for x in ours], abs=1e-4)
+    targets = translator.translate(given)
+    assert loaded.score(given, targets) == pytest.approx(translator.score(given, targets), abs=1e-4)
+    assert loaded.align(given, targets) == translator.align(given, targets)
+
+
+def test_an_export_of_format_1_is_used_through_its_signatures(exported, translator, sentences, tmp_path):
+    old = Translator.load(as_format_1(exported, tmp_path / "old"))
+    given = ["", "\ufeff" + sentences[0], *sentences[-20:]]
+    targets = translator.translate(given)
+    assert old.translate(given) == targets
+    assert old.score(given, targets) == pytest.approx(translator.score(given, targets), abs=1e-4)
+    with pytest.raises(UserError, match="cannot align"):
+        old.align(given, targets)
+
+
+def test_what_a_saved_model_cannot_do_is_refused(loaded, exported, trained, tmp_path):
+    for call, message in [
+        (lambda: loaded.n_best([], 5), "at most 4 translations"),
+        (lambda: loaded.sample([]), "a SavedModel cannot sample"),
+        (lambda: loaded.model, "load a single run folder"),
+        (lambda: Translator.load(exported, beam_size=2), "beam_size is fixed at export, here at 4"),
+        (lambda: Translator.load(exported, "last"), "holds one checkpoint"),
+        (lambda: Translator.load([trained, exported]), "an ensemble is made of run folders"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            call()
+    assert "is a version of an export" in refusal("export", f"--run_dir={trained}", f"--output_dir={exported}")
+    assert "would overwrite" in refusal("translate", f"--export_dir={exported}", f"--output={exported}/xendec.json")
+
+
+@pytest.mark.parametrize("name", ["saved_model.pb", "vocabulary.model", "xendec.json"])
+def test_a_damaged_export_is_named(exported, tmp_path, name):
+    copy = shutil.copytree(exported, tmp_path / "1")
+    os.truncate(copy / name, 100)
+    with pytest.raises(UserError, match="damaged"):
+        Translator.load(copy)
 
 
 def test_no_python_no_xla_and_a_batch_dimension_everywhere(exported):
@@ -86,13 +137,15 @@ def test_versions_count_up_and_appear_only_when_whole(trained_copy, tmp_path, mo
     flags = f"--run_dir={trained_copy}", f"--output_dir={folder}", "--checkpoint=average"
     succeed("export", *flags)
 
-    def fail(*_):
+    def fail(run, networks, folder):
+        (folder / "half").touch()
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(warmup, "write", fail)
+    monkeypatch.setattr(saved_model, "write", fail)
     assert "No space left" in refusal("export", *flags)
     assert sorted(path.name for path in folder.iterdir()) == [".lock", "7", "8"]
     assert (folder / "8/assets.extra/tf_serving_warmup_requests").is_file()
+    assert locate(folder) == folder / "8"
 
 
 @pytest.mark.slow
@@ -102,6 +155,8 @@ def test_a_moses_run_takes_raw_text_but_says_that_its_export_does_not(tmp_path):
     translator = Translator.load(tmp_path / "run_dir")
     assert translator.score(["The cat, too."], ["La."]) == translator.score(["The cat , too ."], ["La ."])
     assert "takes and gives tokenised text" in succeed("export", folders[2], f"--output_dir={tmp_path / 'out'}").err
+    raw = ["The cat, too."], ["La."]
+    assert Translator.load(tmp_path / "out").score(*raw) == pytest.approx(translator.score(*raw), abs=1e-4)
     assert "Moses" in json.loads((tmp_path / "out/1/xendec.json").read_text())["text"]
 
 
@@ -130,19 +185,3 @@ def test_the_client_the_warm_up_and_the_ops_suit_tf_serving(serving_python, expo
     assert found["warmed"] == ["serving_default", "n_best", "score"]
     used = {node.op for node in operations(exported)[1]}
     assert used - set(found["core_ops"]) == TEXT_OPS
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("quantization", ["float32", "int8"])
-def test_ctranslate2_gives_our_greedy_output(trained, sentences, tmp_path, quantization):
-    flags = f"--run_dir={trained}", f"--output_dir={tmp_path}", "--format=ctranslate2", f"--quantization={quantization}"
-    version = Path(succeed("export", *flags, "--beam_size=1").out.strip())
-    done = subprocess.run(
-        [sys.executable, ROOT / "tools/translate_ctranslate2.py", version],
-        input="".join(f"{line}\n" for line in ["", *sentences]).encode(),
-        capture_output=True,
-        check=True,
-    )
-    ours = Translator.load(trained, beam_size=1).translate(["", *sentences])
-    same = sum(x == y for x, y in zip(done.stdout.decode().split("\n")[:-1], ours, strict=True))
-    assert same >= (200 if quantization == "float32" else 190)

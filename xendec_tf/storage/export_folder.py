@@ -29,9 +29,10 @@ def find_version(path: Path) -> Path | None:
 
 @dataclasses.dataclass(frozen=True)
 class Export:
-    """Its fields are those of a `Run` that translating needs."""
+    """Has the fields of a `Run` that translating needs."""
 
     folder: Path
+    format: int
     decoding: Decoding
     vocabulary: Vocabulary
     source_lang: str
@@ -45,6 +46,7 @@ class Export:
         try:
             return cls(
                 version,
+                stored["format"],
                 Decoding(**stored["decoding"]),
                 Vocabulary.load(version, stored["vocabulary_sha256"]) if stored["format"] > 1 else _unlisted(version),
                 stored["source_lang"],

@@ -24,7 +24,7 @@ def load(export: Export, decoding: Decoding) -> "SavedModelEngine":
         module = tf.saved_model.load(str(export.folder))
     except (OSError, DecodeError, IndexError, RuntimeError, tf.errors.OpError) as error:
         raise UserError(f"{export.folder} is damaged ({str(error).strip().splitlines()[0]:.200})") from None
-    return (SavedModelEngine if hasattr(module, "search") else _SignatureEngine)(module, export)
+    return (SavedModelEngine if export.format > 1 else _SignatureEngine)(module, export)
 
 
 class SavedModelEngine(GraphEngine):
