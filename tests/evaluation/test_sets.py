@@ -136,12 +136,17 @@ def test_files_are_scored_without_tensorflow():
 
 
 @pytest.mark.slow
-def test_exports_and_an_ensemble_score_as_their_run_does(trained):
+def test_an_ensemble_of_one_run_twice_scores_as_that_run(trained):
+    once, twice = (succeed("evaluate", "--run_dir", *[trained] * n, "--json").out for n in (1, 2))
+    assert once == twice
+
+
+@pytest.mark.slow
+def test_exports_score_as_their_run_does(trained):
     run = json.loads(succeed("evaluate", f"--run_dir={trained}", "--json").out)
     succeed("export", f"--run_dir={trained}", "--output_dir=saved")
     succeed("export", f"--run_dir={trained}", "--output_dir=small", "--format=ctranslate2")
-    for flags in ["--export_dir=saved"], ["--run_dir", trained, trained]:
-        assert json.loads(succeed("evaluate", *flags, "--json").out) == run
+    assert json.loads(succeed("evaluate", "--export_dir=saved", "--json").out) == run
     assert without_tensorflow("--export_dir=small")["chrf"] == pytest.approx(run["chrf"], abs=2)
     compared = succeed("evaluate", f"--run_dir={trained}", "--checkpoint=last", "--baseline=saved", "--json").out
     assert json.loads(compared)["paired_bootstrap"]["chrf"]["baseline"] == run["chrf"]
