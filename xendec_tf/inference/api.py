@@ -193,7 +193,8 @@ def _in_batches(
     answer: Callable[[list[int]], Sequence[Answer]], sizes: dict[int, int], budget: int, threads: int
 ) -> dict[int, Answer]:
     """Calls `answer` on batches of the keys of `sizes`, and gives each key's answer."""
-    batches, found = list(_batches(sizes, budget)), dict[int, Answer]()
+    # The longest sentences go first, so that the threads end together.
+    batches, found = list(_batches(sizes, budget))[::-1], dict[int, Answer]()
     with concurrent.futures.ThreadPoolExecutor(threads) as pool:
         for members, answers in zip(batches, pool.map(answer, batches), strict=True):
             found.update(zip(members, answers, strict=True))
