@@ -4,15 +4,23 @@ import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from xendec_tf import cli
 from xendec_tf.core.errors import UserError
 
-_FILE_FLAGS = "train", "dev", "test", "mono", "source_mono"
+_FILE_FLAGS = "train", "dev", "test", "mono", "source_mono", "weights"
 _DATA_FLAGS = (
     *("data_dir", "download_dir", "source_lang", "target_lang"),
-    *("vocab_size", "vocabulary_from", "max_length", "max_ratio", "skip_invalid", "moses"),
+    *("vocab_size", "vocabulary_from", "max_length", "max_ratio", "skip_invalid", "moses", "clean", "protect"),
 )
+_PATH_HELP = {
+    "train": "training pairs: the prefix of PREFIX.SOURCE and PREFIX.TARGET, a file (.tsv, .tmx, .po, ...) or a folder",
+    "dev": "validation pairs; each path is scored on its own (default: held out from --train)",
+    "test": "test pairs (default without --dev: held out from --train)",
+    "mono": "text in the target language",
+    "source_mono": "text in the source language",
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -21,18 +29,23 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("--source_lang", metavar="CODE")
     add("--target_lang", metavar="CODE")
-    for name, what in (("train", "training"), ("dev", "validation"), ("test", "test")):
-        text = f"{what} pairs: PREFIX.SOURCE and PREFIX.TARGET (or .gz), or a .tsv"
-        add(f"--{name}", action="extend", nargs="+", default=[], metavar="PREFIX", help=text)
-    for name, what in (("mono", "target"), ("source_mono", "source")):
-        add(f"--{name}", action="extend", nargs="+", default=[], metavar="FILE", help=f"text in the {what} language")
+    for name, text in _PATH_HELP.items():
+        add(f"--{name}", action="extend", nargs="+", default=[], metavar="PATH", help=text)
+    text = "for each --train path, its share of the updates (default: by size)"
+    add("--weights", type=float, action="extend", nargs="+", default=[], metavar="W", help=text)
+    add("--columns", default="", metavar="S,T", help="which two columns of a table: names, or numbers from 1")
+    text = "drop copies, wrong languages, swapped and misaligned pairs, and list them in dropped.tsv"
+    add("--clean", action="store_true", default=None, help=text)
+    text = "keep placeholders, markup, numbers and layout whole in translation"
+    add("--protect", action="store_true", default=None, help=text)
     add("--vocab_size", type=int, metavar="N", help="word pieces (default: 8000)")
-    add("--vocabulary_from", metavar="R", help="take the word pieces of this run or prepared folder, to fine-tune")
+    add("--vocabulary_from", metavar="R", help="take the word pieces of a run, a prepared folder or a .model file")
     add("--max_length", type=int, metavar="N", help="drop sentences of more word pieces (default: 256)")
     add("--max_ratio", type=float, metavar="X", help="drop pairs more unequal in length (default: 4)")
     add("--skip_invalid", action="store_true", default=None, help="drop and count training lines that are not UTF-8")
     add("--moses", action="store_true", default=None, help="tokenise with Moses before word pieces")
     add("--backtranslated", action="extend", nargs="+", metavar="FILE", help="add backtranslate's output to --data_dir")
+    add("--round", type=int, metavar="N", help="which round of back-translation those are (default: 1)")
     return cli.run(parser, _prepare, argv)
 
 
@@ -41,7 +54,9 @@ def _prepare(flags: argparse.Namespace) -> None:
     from xendec_tf.data.settings import Data, Files
 
     given = {name: getattr(flags, name) for name in _DATA_FLAGS if getattr(flags, name) is not None}
-    own = {name: tuple(getattr(flags, name)) for name in _FILE_FLAGS}
+    own: dict[str, Any] = {name: tuple(getattr(flags, name)) for name in _FILE_FLAGS} | {"columns": flags.columns}
+    if flags.round is not None and not flags.backtranslated:
+        raise UserError("--round needs --backtranslated")
     if flags.backtranslated:
         named = given.keys() - {"source_lang"}
         if named != {"data_dir", "target_lang"} or flags.gin_file or flags.gin_param or any(own.values()):
@@ -49,7 +64,8 @@ def _prepare(flags: argparse.Namespace) -> None:
                 "--backtranslated adds to a prepared folder: give it with just --data_dir, and --target_lang, "
                 "the language of the text that was back-translated"
             )
-        corpus = preparation.add_backtranslations(Path(flags.data_dir), flags.backtranslated, flags.target_lang)
+        number = 1 if flags.round is None else flags.round
+        corpus = preparation.add_backtranslations(Path(flags.data_dir), flags.backtranslated, flags.target_lang, number)
     elif flags.gin_file or flags.gin_param:
         if any(own.values()):
             raise UserError("give either a recipe (--gin_file, --gin_param) or your own files (--train, --dev, ...)")
@@ -59,9 +75,7 @@ def _prepare(flags: argparse.Namespace) -> None:
         overrides = {f"Data.{name}": value for name, value in given.items()}
         corpus = preparation.prepare(config.load(flags.gin_file, flags.gin_param, overrides).data)
     else:
-        missing = [
-            f"--{x}" for x in ("data_dir", "source_lang", "target_lang", "train", "dev") if not getattr(flags, x)
-        ]
+        missing = [f"--{x}" for x in ("data_dir", "source_lang", "target_lang", "train") if not getattr(flags, x)]
         if missing:
             raise UserError(f"give a recipe with --gin_file, or for your own files also {', '.join(missing)}")
         corpus = preparation.prepare(Data(source=Files(**own), **given))

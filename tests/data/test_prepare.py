@@ -1,48 +1,23 @@
 """`prepare` on users' files."""
 
+import errno
 import gzip
 import json
+import os
+import shutil
 import signal
 import unicodedata
 
-import numpy as np
 import pytest
 
 from tests import support
+from tests.data.corpora import ENGLISH, GERMAN, contents, decoded, flags, write_pairs
 from tests.support import lines, refusal, succeed, write
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.corpus import Corpus, is_prepared
+from xendec_tf.data.sentences import SentenceWriter
 from xendec_tf.data.settings import Data
-
-ENGLISH = [f'The "{animal}" sees café number {n}.' for n in range(20) for animal in ("cat", "dog")]
-GERMAN = [f'Die "{animal}" sieht Café Nummer {n}.' for n in range(20) for animal in ("Katze", "Hündin")]
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write("train.en", ENGLISH), write("train.de", GERMAN)
-    write("dev.en", ["A bird.", "", "A fish."]), write("dev.de", ["Ein Vogel.", "", "Ein Fisch."])
-    return tmp_path
-
-
-def flags(train="train", data_dir="out"):
-    return (
-        f"--data_dir={data_dir}",
-        "--source_lang=en",
-        "--target_lang=de",
-        f"--train={train}",
-        "--dev=dev",
-        "--vocab_size=320",
-    )
-
-
-def decoded(corpus, stream="parallel"):
-    sides = corpus.part(stream)
-    return [[corpus.vocabulary.decode(side.ids(np.array([n]))) for n in range(side.count)] for side in sides]
-
-
-def contents(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir() if path.name != "manifest.json"}
+from xendec_tf.text.protection.table import SPECIFIER, SYMBOLS, Protection, stand_in
 
 
 def test_one_folder_serves_both_directions(home):
@@ -84,7 +59,7 @@ def test_each_filter_is_counted(home):
     assert "train.en, line 49: not UTF-8" in refusal("prepare", *flags())
     report = succeed("prepare", *flags(), "--skip_invalid", f"--mono={mono}").out
     parts = json.loads((home / "out/manifest.json").read_text())["parts"]
-    assert parts["parallel"]["dropped"] == {
+    assert {reason: count for reason, count in parts["parallel"]["dropped"].items() if count} == {
         "invalid": 1,
         "blank": 2,
         "held_out": 2,
@@ -134,12 +109,12 @@ def test_nothing_is_overwritten(home):
 
 
 def test_a_killed_prepare_is_not_taken_for_finished(home):
-    mono = write("m.de", (f"Satz Nummer {n}." for n in range(300_000)))
+    mono = write("m.de", (f"Satz Nummer {n}." for n in range(100_000)))
     process = support.start("prepare", *flags(), f"--mono={mono}", log=home / "log")
     support.wait_for((home / "out/.partial/mono_de.de.tokens").exists, process)
     process.kill()
     assert process.wait() == -signal.SIGKILL and not is_prepared(home / "out")
-    assert "kept 300,000 of 300,000" in succeed("prepare", *flags(), f"--mono={mono}").out
+    assert "kept 100,000 of 100,000" in succeed("prepare", *flags(), f"--mono={mono}").out
 
 
 def test_a_damaged_or_newer_folder_is_refused(home):
@@ -184,3 +159,107 @@ def test_a_tilde_after_an_equals_sign_is_the_home_folder(home, monkeypatch):
     monkeypatch.setenv("HOME", str(home / "me"))
     succeed("prepare", *flags(data_dir="~/out"))
     assert is_prepared(home / "me/out") and not (home / "~").exists()
+
+
+def test_a_folder_of_ones_own_with_a_lock_file_is_refused(home):
+    (home / "mine").mkdir()
+    write("mine/.lock", []), write("mine/dev.de", ["Meins."])
+    assert "name a new or empty folder" in refusal("prepare", *flags(data_dir="mine"))
+    assert contents(home / "mine") == {".lock": b"", "dev.de": b"Meins.\n"}
+
+
+@pytest.mark.parametrize("name", ["parallel.de.tokens", "parallel.en.order", "dev.de", "vocabulary.model"])
+def test_a_folder_that_lost_a_file_is_not_taken_for_prepared(home, name):
+    succeed("prepare", *flags())
+    (home / "out" / name).unlink()
+    assert f"out/{name}" in refusal("prepare", *flags())
+
+
+def test_what_cannot_be_seen_hides_no_duplicate_and_no_leak(home):
+    hidden = [(ENGLISH[0].replace("sees", f"se{x}es"), GERMAN[0]) for x in "\xad\u200b\u200e\u202b"]
+    hidden += [("A\u200b bird.", "Anders."), ("Other.", "Ein Fi\xadsch."), ("\u200b", "Leer."), ("\u2581", "Leer.")]
+    spelt = [(ENGLISH[0].replace("sees", f"se{x}es"), GERMAN[0]) for x in "\u200c\u200d"]
+    write_pairs("train", [*zip(ENGLISH, GERMAN, strict=True), *hidden, *spelt])
+    write_pairs("test", [("One\xad more.", "Noch eins.")])
+    report = succeed("prepare", *flags(), "--test=test", "--source_mono", write("m.en", ["One more.", "Kept."])).out
+    assert "kept 42 of 50; dropped: 2 blank, 2 in a validation or test set, 4 duplicates" in report
+    assert decoded(Corpus(home / "out"), "source_mono")[0] == ["Kept."]
+
+
+def test_the_mark_of_word_pieces_is_counted_in_a_warning(home):
+    write_pairs("more", [("\u2581A \u2581cat", "Eine Katze"), ("The dog", "Der\u2581Hund")])
+    assert "warning: parallel: 2 sentences hold U+2581" in succeed("prepare", *flags(), "--train=more").err
+
+
+def test_a_full_disk_names_the_folder(home, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(SentenceWriter, "add", full)
+    assert refusal("prepare", *flags()) == "error: out: No space left on device"
+    assert not (home / "out").exists()
+
+
+def test_every_spelling_of_a_language_code_acts_alike(home):
+    assert "must be different" in refusal("prepare", *flags(), "--target_lang=eng")
+    succeed("prepare", *flags())
+    succeed("prepare", *flags(), "--target_lang=deu")
+    assert Corpus(home / "out", "de-DE").target_lang == "en"
+    assert (
+        Corpus.for_recipe(Data(data_dir="out", source_lang="eng", target_lang="DE", reverse=True)).source_lang == "de"
+    )
+    write("back.tsv", ["A horse.\tEin Pferd."])
+    assert (
+        "backtranslated_de"
+        in succeed("prepare", "--data_dir=out", "--backtranslated=back.tsv", "--target_lang=ger").out
+    )
+
+
+def test_a_changed_setting_is_named(home):
+    succeed("prepare", *flags())
+    assert "(Data.max_length, Data.clean)" in refusal("prepare", *flags(), "--max_length=99", "--clean")
+
+
+def test_a_folder_of_format_1_is_known_by_the_command_that_made_it(home):
+    old = shutil.copytree(support.ROOT / "tests/formats/1", home / "old")
+    recipe = f"--gin_file={old / 'recipe.gin'}", f"--data_dir={old / 'prepared'}"
+    assert "kept 150 of 150" in succeed("prepare", *recipe).out
+    for change in ("--vocab_size=331", "--clean", "--gin_param=Synthetic.seed=1"):
+        assert "prepared from other files or settings" in refusal("prepare", *recipe, change)
+
+    for name in ("train.en", "train.de", "dev.en", "dev.de"):
+        os.utime(name, (0, 0))
+    succeed("prepare", *flags())
+    manifest = json.loads((home / "out/manifest.json").read_text())
+    digest = "b6b04875cde387af"  # what the first release stored for these files and flags
+    (home / "out/manifest.json").write_text(json.dumps(manifest | {"format": 1, "request": digest}))
+    succeed("prepare", *flags())
+    os.utime("train.de", (1, 1))
+    assert "prepared from other files or settings" in refusal("prepare", *flags())
+
+
+def test_a_second_round_of_back_translation_leaves_the_first(home):
+    succeed("prepare", *flags())
+    write("one", ['"A horse," I say.\t"Ein Pferd"']), write("two", ["The horse.\tEin Pferd."])
+    add = "--data_dir=out", "--target_lang=de"
+    succeed("prepare", *add, "--backtranslated=one"), succeed("prepare", *add, "--backtranslated=one")
+    assert "--round=N" in refusal("prepare", *add, "--backtranslated=two")
+    with pytest.raises(UserError, match="--round=2"):
+        Corpus.for_recipe(Data(data_dir="out", backtranslation_round=2)).part("backtranslated")
+    succeed("prepare", *add, "--backtranslated=two", "--round=2")
+    first, second = (Corpus.for_recipe(Data(data_dir="out", backtranslation_round=n)) for n in (1, 2))
+    assert decoded(first, "backtranslated") == [['"A horse," I say.'], ['"Ein Pferd"']]
+    assert decoded(second, "backtranslated") == [["The horse."], ["Ein Pferd."]]
+
+
+def test_protection_trains_on_sentences_with_stand_ins(home):
+    write_pairs("more", [("Copied %d files. Press <b>OK</b>.", "%d Dateien kopiert. <b>OK</b> drücken."), ("%s", "%s")])
+    write_pairs("dev", [("Delete %s.", "%s löschen.")])
+    report = succeed("prepare", *flags(), "--train=more", "--protect", "--vocab_size=400").out
+    corpus = Corpus(home / "out")
+    sources = decoded(corpus)[0]
+    assert "1 only placeholders" in report and corpus.protection == Protection()
+    assert f"Copied {stand_in(SPECIFIER)} files." in sources and not any("%" in x or "<b>" in x for x in sources)
+    assert corpus.vocabulary.pieces(corpus.vocabulary.ids(SYMBOLS)) == list(SYMBOLS)
+    assert corpus.evaluation_set("dev") == (["Delete %s."], ["%s löschen."])
+    assert "off with --moses" in refusal("prepare", *flags(data_dir="other"), "--protect", "--moses")

@@ -14,7 +14,7 @@ import pytest
 from tensorflow_datasets.core.download import checksums
 from tensorflow_datasets.translate import wmt
 
-from tests.data.test_prepare import decoded
+from tests.data.corpora import decoded
 from tests.support import refusal, succeed
 from xendec_tf.core.errors import UserError
 from xendec_tf.data import download

@@ -10,12 +10,14 @@ from xendec_tf.core import files
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.sentences import Sentences
 from xendec_tf.data.settings import Data
+from xendec_tf.text import languages
+from xendec_tf.text.protection.table import Protection
 from xendec_tf.text.reader import read_lines
 from xendec_tf.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 
 
@@ -36,17 +38,18 @@ def text_digest(lines: list[str]) -> str:
 
 
 class Corpus:
-    def __init__(self, folder: Path, source_lang: str | None = None) -> None:
+    def __init__(self, folder: Path, source_lang: str | None = None, backtranslation_round: int = 1) -> None:
         """Opens the folder in the direction that it was prepared in, unless `source_lang` is its target."""
         if not is_prepared(folder):
             raise UserError(f"{folder} is not a prepared folder: it has no {MANIFEST}. Make it with `prepare`")
-        self.folder = folder
+        self.folder, self.backtranslation_round = folder, backtranslation_round
         self.manifest: dict[str, Any] = files.read_json(folder / MANIFEST, FORMAT)
         self.source_lang: str = self.manifest["source_lang"]
         self.target_lang: str = self.manifest["target_lang"]
-        if source_lang == self.target_lang:
+        if source_lang and self.side_of(source_lang) == 1:
             self.source_lang, self.target_lang = self.target_lang, self.source_lang
         self.moses: bool = self.manifest["moses"]
+        self.protection = Protection.from_stored(self.manifest.get("protection"))
         self.vocabulary = Vocabulary.load(folder, self.manifest["vocabulary_sha256"])
 
     @classmethod
@@ -54,29 +57,43 @@ class Corpus:
         """The folder's languages win. `Data.reverse` holds where the recipe names the same ones, or none."""
         corpus = cls(data.folder)
         stored = corpus.manifest["filters"] | {"vocab_size": corpus.vocabulary.size, "moses": corpus.moses}
+        stored |= {"clean": corpus.manifest.get("clean", False), "protect": corpus.protection is not None}
         for name, value in stored.items():
             if (asked := getattr(data, name)) not in (value, getattr(Data, name)):
                 log.warning("%s is used as it was prepared, with Data.%s = %s, not %s", data.folder, name, value, asked)
-        agrees = (data.source_lang, data.target_lang) in (("", ""), (corpus.source_lang, corpus.target_lang))
-        return cls(data.folder, corpus.target_lang) if data.reverse and agrees else corpus
+        if corpus.protection and data.protection not in (corpus.protection, Protection()):
+            log.warning("%s is used as it was prepared, with its own Protection settings", data.folder)
+        named = data.source_lang, data.target_lang
+        agrees = not any(named) or [corpus.side_of(code) for code in named] == [0, 1]
+        return cls(data.folder, corpus.target_lang if data.reverse and agrees else None, data.backtranslation_round)
 
-    def entry(self, stream: str) -> tuple[str, dict[str, Any]]:
-        """The stored name of a stream, and what the manifest says of it."""
-        name = {
+    def side_of(self, language: str) -> int | None:
+        """0 if the code names the source, 1 if the target, in whatever spelling; else None."""
+        own = self.source_lang, self.target_lang
+        return own.index(language) if language in own else languages.match((language,), own)[0] if language else None
+
+    def part_name(self, stream: str) -> str:
+        later = str(self.backtranslation_round) * (self.backtranslation_round > 1)
+        return {
             "parallel": "parallel",
             "mono": f"mono_{self.target_lang}",
             "source_mono": f"mono_{self.source_lang}",
-            "backtranslated": f"backtranslated_{self.target_lang}",
+            "backtranslated": f"backtranslated{later}_{self.target_lang}",
         }[stream]
+
+    def entry(self, stream: str) -> tuple[str, dict[str, Any]]:
+        """The stored name of a stream, and what the manifest says of it."""
+        name = self.part_name(stream)
         if name not in self.manifest["parts"]:
             raise UserError(f"{self.folder} has {self._remedy(*name.split('_', 1))}")
         return name, self.manifest["parts"][name]
 
     def _remedy(self, kind: str, language: str) -> str:
-        if kind == "backtranslated":
+        if kind.startswith("backtranslated"):
+            later = f" --round={self.backtranslation_round}" * (self.backtranslation_round > 1)
             return (
                 f"no back-translations of {language}. Make them with `backtranslate`, and add them with "
-                f"`prepare --backtranslated=FILE --target_lang={language}`"
+                f"`prepare --backtranslated=FILE --target_lang={language}{later}`"
             )
         flag = "mono" if language == self.manifest["target_lang"] else "source_mono"
         return (
@@ -85,12 +102,20 @@ class Corpus:
         )
 
     def part(self, stream: str) -> Part:
-        name, entry = self.entry(stream)
-        sides = {
-            x: Sentences(self.folder / f"{name}.{x}", entry["kept"], self.vocabulary.size) for x in entry["languages"]
-        }
-        only = sides[entry["languages"][0]]
+        sides = self._sides(self.entry(stream)[0])
+        only = next(iter(sides.values()))
         return Part(sides.get(self.source_lang, only), sides.get(self.target_lang, only))
+
+    def _sides(self, name: str) -> dict[str, Sentences]:
+        entry, size = self.manifest["parts"][name], self.vocabulary.size
+        return {x: Sentences(self.folder / f"{name}.{x}", entry["kept"], size) for x in entry["languages"]}
+
+    def check_whole(self) -> None:
+        """Refuses a folder that lost a file, or in which one was cut short or a set was edited."""
+        for name in self.manifest["parts"]:
+            self._sides(name)
+        for name in self.manifest["sets"]:
+            self.evaluation_set(name)
 
     def pools(self, stream: str) -> list[tuple[range, float]]:
         """The lines that came from each weighted path, with its share of the part. Without weights, there is one."""

@@ -1,14 +1,20 @@
 """Which lines of training text are dropped, and why."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xendec_tf.text.reader import normalise
-from xendec_tf.text.vocabulary import LONGEST_PIECE
+from xendec_tf.data.settings import Data
+from xendec_tf.text.reader import comparable, normalise
+from xendec_tf.text.vocabulary import LONGEST_PIECE, WORD_START
 
 Row = tuple[str | None, ...]  # a line in each language; None where it was not text
+Text = tuple[str, ...]
+Judge = Callable[[Sequence[Text]], list[str]]  # a key of REASONS for each bad pair, and "" for the others
+
+_SENTENCES = 8  # protection cuts a paragraph into sentences, so a row may be this much longer
 
 REASONS = {
     "invalid": "not UTF-8",
@@ -17,6 +23,11 @@ REASONS = {
     "duplicate": "duplicates",
     "too_long": "too long",
     "ratio": "too unequal in length",
+    "copy": "copies",
+    "language": "in the wrong language",
+    "swapped": "swapped",
+    "misaligned": "misaligned",
+    "only_spans": "only placeholders",
 }
 
 
@@ -40,24 +51,55 @@ class Seen:
         return np.sort(indices)
 
 
-def clean(
-    rows: Iterable[Row], held_out: frozenset[str], max_length: int, dropped: collections.Counter[str]
-) -> list[tuple[str, ...]]:
-    """Normalises rows, and drops those whose text alone rules them out."""
-    kept, max_characters = [], max_length * LONGEST_PIECE
-    for raw in rows:
-        if None in raw:
-            dropped["invalid"] += 1
-        elif not all(row := tuple(map(normalise, raw))):  # type: ignore[arg-type]
-            dropped["blank"] += 1
-        elif len(row[0]) > max_characters or len(row[-1]) > max_characters:
-            dropped["too_long"] += 1
-        elif not held_out.isdisjoint(row):
-            dropped["held_out"] += 1
-        else:
-            kept.append(row)
-    return kept
+def key(line: str) -> str:
+    """A normalised line as the filters compare it: as the model will see it, less what nobody can see."""
+    return comparable(normalise(line.replace(WORD_START, " ")) if WORD_START in line else line)
+
+
+class Passed(NamedTuple):
+    raw: Sequence[Text]
+    texts: Sequence[Text]  # the same rows, normalised
+    rejected: Sequence[Text] = ()  # by the judge: its reason, then the row
+
+
+class Sieve:
+    """Drops the rows whose text alone rules them out, and counts them by reason."""
+
+    def __init__(self, data: Data, held_out: frozenset[str]) -> None:
+        self.dropped: collections.Counter[str] = collections.Counter()
+        self._held_out, self._seen = held_out, Seen()
+        self._max_characters = data.max_length * LONGEST_PIECE * (_SENTENCES if data.protect else 1)
+
+    def sift(self, rows: Iterable[Row], judge: Judge | None = None) -> Passed:
+        raw: list[Any] = []
+        texts, hashes, dropped = [], [], self.dropped
+        for row in rows:
+            if None in row:
+                dropped["invalid"] += 1
+                continue
+            keys = text = tuple(map(normalise, row))  # type: ignore[arg-type]
+            if not (both := "".join(text)).isascii() and (WORD_START in both or not both.isprintable()):
+                keys = tuple(map(key, text))
+            if not all(keys):
+                dropped["blank"] += 1
+            elif len(text[0]) > self._max_characters or len(text[-1]) > self._max_characters:
+                dropped["too_long"] += 1
+            elif not self._held_out.isdisjoint(keys):
+                dropped["held_out"] += 1
+            else:
+                raw.append(row)
+                texts.append(text)
+                hashes.append(hash(keys))
+        fresh = self._seen.add(np.array(hashes, np.int64)).tolist()
+        dropped["duplicate"] += len(texts) - len(fresh)
+        rejected = []
+        if judge:
+            verdicts = list(zip(fresh, judge([texts[index] for index in fresh]), strict=True))
+            rejected = [(reason, *texts[index]) for index, reason in verdicts if reason]
+            fresh = [index for index, reason in verdicts if not reason]
+            dropped.update(row[0] for row in rejected)
+        return Passed([raw[index] for index in fresh], [texts[index] for index in fresh], rejected)
 
 
 def describe(dropped: dict[str, int]) -> str:
-    return ", ".join(f"{dropped[key]:,} {text}" for key, text in REASONS.items() if dropped.get(key)) or "none"
+    return ", ".join(f"{dropped[name]:,} {text}" for name, text in REASONS.items() if dropped.get(name)) or "none"

@@ -43,8 +43,10 @@ class Sentences:
 
 
 def _mapped(name: str, dtype: str, count: int) -> np.ndarray:
-    if Path(name).stat().st_size != count * np.dtype(dtype).itemsize:
-        raise UserError(f"{name} does not have the size that it was written with; prepare the corpus again")
+    path = Path(name)
+    if not path.exists() or path.stat().st_size != count * np.dtype(dtype).itemsize:
+        fault = "does not have the size that it was written with" if path.exists() else "is missing"
+        raise UserError(f"{name} {fault}; remove {path.parent}, and prepare the corpus again")
     return np.asarray(np.memmap(name, dtype, "r"))
 
 
@@ -57,6 +59,10 @@ class SentenceWriter(contextlib.AbstractContextManager):
         self._offsets.write(bytes(8))
         self._histogram = np.zeros(MAX_ROW_LENGTH + 1, "<i8")
         self.digest = hashlib.sha256()
+
+    @property
+    def count(self) -> int:
+        return int(self._histogram.sum())
 
     def add(self, ids: np.ndarray, lengths: np.ndarray) -> None:
         content = ids.astype(self._type).tobytes()
@@ -77,7 +83,7 @@ class SentenceWriter(contextlib.AbstractContextManager):
         """A counting sort, one block of sentences at a time."""
         free = np.cumsum(self._histogram) - self._histogram
         with Path(f"{self._stem}.order").open("wb") as file:
-            for start in range(0, int(self._histogram.sum()), _BLOCK):
+            for start in range(0, self.count, _BLOCK):
                 lengths = np.diff(np.fromfile(f"{self._stem}.offsets", "<i8", _BLOCK + 1, offset=8 * start))
                 order = (start + np.argsort(lengths.astype(np.uint16), kind="stable")).astype("<u4")
                 found, counts = np.unique(lengths, return_counts=True)

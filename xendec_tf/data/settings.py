@@ -2,12 +2,14 @@
 
 import abc
 import dataclasses
+import math
 import re
 from pathlib import Path
 
 from xendec_tf.core import errors
-from xendec_tf.core.errors import UserError
-from xendec_tf.text.vocabulary import FIXED_PIECES
+from xendec_tf.text import languages
+from xendec_tf.text.protection.table import Protection
+from xendec_tf.text.vocabulary import FIXED_PIECES, MAX_PIECES
 
 MAX_ROW_LENGTH = 4096
 
@@ -23,30 +25,21 @@ class Source(abc.ABC):
 
 @dataclasses.dataclass(frozen=True)
 class Files(Source):
-    """Text on disk. `train`, `dev` and `test` name prefixes of PREFIX.LANG(.gz), or .tsv files."""
+    """Text on disk. A path is a prefix of PREFIX.LANG, a file or a folder. Without `dev`, pairs are held out."""
 
     train: tuple[str, ...] = ()
     dev: tuple[str, ...] = ()
     test: tuple[str, ...] = ()
     mono: tuple[str, ...] = ()
     source_mono: tuple[str, ...] = ()
+    weights: tuple[float, ...] = ()  # for each of `train`, its share of the updates
+    columns: str = ""  # which two of a table, as "en,de" or "2,4"
+
+    def __post_init__(self) -> None:
+        errors.require(self, "weights", all(0 < x < math.inf for x in self.weights), "numbers above 0 (--weights)")
 
     def fetch(self, source_lang: str, target_lang: str, download_dir: Path) -> "Files":
         return self
-
-
-def parallel_paths(prefix: str, languages: tuple[str, str]) -> tuple[Path, ...]:
-    """The one table, or the two aligned files, that `prefix` names."""
-    if prefix.lower().endswith((".tsv", ".tsv.gz")):
-        return (existing(prefix),)
-    return tuple(existing(f"{prefix}.{language}", f"{prefix}.{language}.gz") for language in languages)
-
-
-def existing(*names: str) -> Path:
-    for name in names:
-        if Path(name).is_file():
-            return Path(name)
-    raise UserError(f"no such file: {' or '.join(names)}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,18 +57,26 @@ class Data:
     moses: bool = False
     data_dir: str = ""
     download_dir: str = "downloads"
-    vocabulary_from: str = dataclasses.field(default="", repr=False)  # prepared folders store a digest of the repr
+    vocabulary_from: str = ""
+    clean: bool = False
+    protect: bool = False
+    protection: Protection = Protection()
+    backtranslation_round: int = 1
 
     def __post_init__(self) -> None:
         for name in ("source_lang", "target_lang"):
             errors.require(self, name, bool(re.fullmatch(r"[\w-]*", getattr(self, name))), "a code such as 'en'")
-        different = not self.source_lang or self.source_lang != self.target_lang
+        codes = [languages.standard(code) for code in (self.source_lang, self.target_lang) if code]
+        different = len(set(codes)) == len(codes)
         errors.require(self, "target_lang", different, "different from the source language")
-        errors.require(self, "vocab_size", FIXED_PIECES < self.vocab_size <= 10**6, f"{FIXED_PIECES + 1} to 1,000,000")
+        sizes = f"{FIXED_PIECES + 1} to {MAX_PIECES:,}"
+        errors.require(self, "vocab_size", FIXED_PIECES < self.vocab_size <= MAX_PIECES, sizes)
         errors.require(self, "max_length", 2 <= self.max_length <= MAX_ROW_LENGTH, f"2 to {MAX_ROW_LENGTH}")
         errors.require(self, "max_ratio", self.max_ratio >= 1, "1 or more")
-        errors.require_positive(self, "vocab_sample")
+        errors.require_positive(self, "vocab_sample", "backtranslation_round")
+        errors.require(self, "protect", not (self.protect and self.moses), "off with --moses, which cuts spans apart")
 
     @property
     def folder(self) -> Path:
-        return Path(self.data_dir or f"prepared/{self.name}{'_moses' * self.moses}")
+        kind = "_moses" * self.moses + "_clean" * self.clean + "_protected" * self.protect
+        return Path(self.data_dir or f"prepared/{self.name}{kind}")

@@ -16,6 +16,7 @@ from xendec_tf.core.errors import UserError
 FILE_NAME = "vocabulary.model"
 WORD_START = "\u2581"
 FIXED_PIECES = CONTROL_PIECES + 256  # one for each byte
+MAX_PIECES = 10**6
 LONGEST_PIECE = 16  # characters
 
 
@@ -40,8 +41,8 @@ class Vocabulary:
         return cls(model)
 
     @classmethod
-    def learn(cls, lines: Iterable[str], size: int) -> "Vocabulary":
-        """Byte-pair encoding with at most `size` pieces."""
+    def learn(cls, lines: Iterable[str], size: int, symbols: Sequence[str] = ()) -> "Vocabulary":
+        """Byte-pair encoding with at most `size` pieces. Each of `symbols` is a piece that joins no other."""
         # Pieces never span words, so word counts say all, in a fraction of the time and memory.
         words = collections.Counter(word for line in lines for word in line.split())
         model = io.BytesIO()
@@ -67,12 +68,14 @@ class Vocabulary:
                 eos_id=EOS,
                 unk_id=UNKNOWN,
                 control_symbols=["<mask>"],
+                **({"user_defined_symbols": list(symbols)} if symbols else {}),
             )
         except (RuntimeError, ValueError) as error:
             characters = len(set().union(*words))
             raise UserError(
                 f"cannot learn {size} word pieces from text with {characters} different characters, beside "
-                f"{FIXED_PIECES} fixed pieces; raise the vocabulary size ({str(error).rpartition(']')[2].strip()[:80]})"
+                f"{FIXED_PIECES + len(symbols)} fixed pieces; raise the vocabulary size "
+                f"({str(error).rpartition(']')[2].strip()[:80]})"
             ) from None
         return cls(model.getvalue())
 

@@ -83,4 +83,5 @@ class Synthetic(Source):
                     with files.replacing(folder / f"{name}.{language}") as file:
                         file.write("".join(f"{pair[side]}\n" for pair in pairs).encode())
         names = "train", "dev", "test", f"mono.{target_lang}", f"source_mono.{source_lang}"
-        return Files(*((str(folder / name),) for name in names))
+        train, dev, test, mono, source_mono = ((str(folder / name),) for name in names)
+        return Files(train, dev, test, mono, source_mono)

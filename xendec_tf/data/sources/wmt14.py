@@ -58,8 +58,9 @@ class Wmt14(Source):
         if archives:
             _write_text(foreign, download_dir, text)
         dev = ["newstest2012"] * self.validate_on_2012_too + ["validation"]
-        pairs = (tuple(str(text / name) for name in names) for names in (["train"], dev, ["test"]))
-        return Files(*pairs, *(tuple(str(download.path) for download in side) for side in (mono, source_mono)))
+        pairs = [tuple(str(text / name) for name in names) for names in (["train"], dev, ["test"])]
+        crawls = [tuple(str(download.path) for download in side) for side in (mono, source_mono)]
+        return Files(train=pairs[0], dev=pairs[1], test=pairs[2], mono=crawls[0], source_mono=crawls[1])
 
 
 def _builders(foreign: str, data_dir: Path) -> tuple[Any, Any]:
