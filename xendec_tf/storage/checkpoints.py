@@ -139,7 +139,7 @@ class Checkpoints:
         try:
             return use(choices[-1])
         except DamagedError as error:
-            raise UserError(f"{error}, and there is no earlier checkpoint") from None
+            raise UserError(f"{error}, and no other checkpoint is whole") from None
 
     def _ranked(self) -> list[Path]:
         """The best checkpoint, then the others that were validated, by BLEU, then the rest from the newest back."""

@@ -1,0 +1,73 @@
+"""Tracing is most of a short run's time, so runs with the same graphs share one `Step`."""
+
+import dataclasses
+import shutil
+
+import pytest
+import tensorflow as tf
+
+from tests.support import TINY, succeed
+from xendec_tf.training import trainer
+from xendec_tf.training.monitoring.illustration import Illustrator
+from xendec_tf.training.monitoring.validation import Validator
+from xendec_tf.training.step import Step
+
+
+class SharedSteps(dict):
+    def __call__(self, experiment, starts_word, strategy, dtype):
+        optimizer = dataclasses.replace(experiment.optimizer, clip_norm=None)  # which no graph holds
+        key = experiment.training.objective, experiment.model, optimizer, starts_word.tobytes(), dtype
+        if key not in self:
+            self[key] = Step(experiment, starts_word, strategy, dtype)
+        self.last = self[key]
+        for moment in self.last.adam.moments.values():
+            moment.assign(tf.zeros_like(moment))
+        return self.last
+
+
+@pytest.fixture(scope="session")
+def session_steps():
+    return SharedSteps()
+
+
+@pytest.fixture
+def shared_steps(session_steps, monkeypatch):
+    monkeypatch.setattr(trainer, "Step", session_steps)
+    return session_steps
+
+
+@pytest.fixture(scope="session")
+def tiny(demo_data):
+    return [*TINY, f"--data_dir={demo_data}", "--save_every=2", "--gin_param=Training.validate_every=0"]
+
+
+@pytest.fixture(scope="session")
+def tiny_plain(tiny):
+    """The plain Transformer traces fastest."""
+    return [*tiny, "--gin_file=gin/objectives/transformer.gin"]
+
+
+@pytest.fixture(scope="session")
+def finished(tiny_plain, session_steps, tmp_path_factory):
+    """Six updates, never interrupted."""
+    run = tmp_path_factory.mktemp("finished") / "run [1]*%d é"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trainer, "Step", session_steps)
+        succeed("train", *tiny_plain, f"--run_dir={run}", "--steps=6")
+    return run
+
+
+@pytest.fixture
+def run(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "run [1]*%d é")
+
+
+@pytest.fixture
+def script(monkeypatch):
+    """`script(f)` makes each validation's BLEU the next result of `f`."""
+
+    def use(bleu):
+        monkeypatch.setattr(Validator, "__call__", lambda _: ({"validation_bleu": bleu(), "validation_loss": 1.0}, []))
+        monkeypatch.setattr(Illustrator, "show", lambda *_: None)
+
+    return use
