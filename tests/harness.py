@@ -10,7 +10,6 @@ from xendec_tf.data.corpus import Part
 from xendec_tf.data.sentences import Sentences, SentenceWriter
 from xendec_tf.data.stream import Cursor, Stream
 from xendec_tf.layers.architecture import Model
-from xendec_tf.layers.transformer import initialise
 from xendec_tf.training.experiment import Experiment, Training
 from xendec_tf.training.step import Step
 
@@ -60,7 +59,7 @@ def make_step(objective, model=STILL, vocab=VOCAB, dtype=tf.float32, seed=0, **s
     experiment = dataclasses.replace(Experiment(model=model, training=Training(objective=objective)), **sections)
     step = Step(experiment, np.ones(vocab, bool), tf.distribute.get_strategy(), dtype)
     if seed is not None:
-        initialise(step.weights, seed)
+        step.initialise(seed)
     return step
 
 
@@ -68,18 +67,24 @@ def gradients(step, batches, counts, updates=0):
     """The figures and the summed gradients of one update, which is then discarded."""
     for batch in batches:
         step.accumulate([batch], updates, counts)
-    figures, _, _ = step.reduce()
+    figures = step.reduce().figures
     summed = {name: total.numpy() for name, total in step.adam.gradients.items()}
     step.discard()
     return figures, summed
+
+
+class Discarding:
+    def add(self, weight, gradient):
+        pass
 
 
 def exhibits(step, batch, counts, updates=0):
     """What the objective's passes read and left, with the figures that it reported under "sums"."""
     tensors = tf.nest.map_structure(lambda x: x if x is None else tf.constant(x), batch)
     counts = {name: tf.constant(float(count)) for name, count in counts.items()}
-    learner = step.learner(tensors, tf.constant(float(updates)), counts, tf.constant(1.0), lambda *_: None)
-    return learner.exhibits | {"sums": {name: float(value) for name, value in learner.sums.items()}}
+    learner = step.learner(tensors, tf.constant(float(updates)), counts, accumulator=Discarding())
+    passes = {name: (outcome.example, outcome) for name, outcome in learner.passes.items()}
+    return passes | {"family": learner.family, "sums": {name: float(value) for name, value in learner.sums.items()}}
 
 
 def dense_label(step, outcome, shape):

@@ -23,7 +23,8 @@ sys.path.insert(0, str(ROOT))
 from xendec_tf.core.batch import Streams  # noqa: E402
 from xendec_tf.data.batching import Batching  # noqa: E402
 from xendec_tf.data.corpus import Corpus  # noqa: E402
-from xendec_tf.data.stream import Cursor, open_stream  # noqa: E402
+from xendec_tf.data.selection import open_stream  # noqa: E402
+from xendec_tf.data.stream import Cursor  # noqa: E402
 from xendec_tf.text.vocabulary import cores  # noqa: E402
 
 TEXTS = {"train.en": 0.25, "train.de": 0.25, "mono.de": 0.5}

@@ -32,7 +32,8 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
     from xendec_tf.core.decoding import Decoding
     from xendec_tf.inference.api import Translator
     from xendec_tf.layers.architecture import Model
-    from xendec_tf.layers.transformer import Transformer, initialise
+    from xendec_tf.layers.transformer import blank_network
+    from xendec_tf.layers.weights import initialise
     from xendec_tf.serving import ctranslate, saved_model, versions
     from xendec_tf.storage.run_folder import Run
 
@@ -41,7 +42,7 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
         flags.beam, output_ratio=0, output_margin=flags.length, batch_tokens=BATCH * flags.beam * flags.length
     )
     run = Run(folder, dataclasses.asdict(model), decoding, vocabulary, "en", "xx", False, "", {}, {})
-    network = Transformer(model, vocabulary.size)
+    network = blank_network(model, vocabulary.size)
     initialise(network.named_weights(), 0)
     network.output_bias[EOS].assign(-100.0)  # so that only the length cap ends a sentence
     if name == "translator":

@@ -14,7 +14,8 @@ from xendec_tf.data import stream as streams
 from xendec_tf.data.batching import Batching
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.mixing import Share
-from xendec_tf.data.stream import Cursor, Stream, open_stream
+from xendec_tf.data.selection import open_stream
+from xendec_tf.data.stream import Cursor, Stream
 
 
 @pytest.fixture
@@ -43,7 +44,7 @@ def test_each_pool_has_its_share_of_the_pieces_and_goes_round_evenly(parts):
         times = collections.Counter(pool.tolist())
         assert len(times) == size and max(times.values()) - min(times.values()) <= 3
     assert pieces.sum() // (300 + 9600 + 18) == plan.end.epoch
-    assert 5000 / stream.epoch_rows() == pytest.approx(pieces.sum() / (300 + 9600 + 18), rel=0.05)
+    assert stream.epochs(plan.end) == pytest.approx(pieces.sum() / (300 + 9600 + 18), rel=0.05)
 
 
 def test_a_weighted_stream_resumes_exactly(parts):

@@ -17,9 +17,10 @@ from xendec_tf.data.batching import Batching
 from xendec_tf.data.corpus import Corpus, Part
 from xendec_tf.data.filters import Seen
 from xendec_tf.data.pairing import Partners, permuted
-from xendec_tf.data.stream import Cursor, Stream, open_stream
+from xendec_tf.data.selection import open_stream
+from xendec_tf.data.stream import Cursor, Stream
 from xendec_tf.objectives.f2 import F2
-from xendec_tf.objectives.plain import Transformer
+from xendec_tf.objectives.plain import Plain
 from xendec_tf.training.budget import Budget
 
 
@@ -139,5 +140,5 @@ def test_the_papers_budget_whatever_the_cluster():
     budget = Budget.of(batching, F2())
     assert (budget.tokens, budget.micro_batches, budget.micro_batch_rows) == (262_144, 128, 8)
     assert [budget.accumulation(replicas) for replicas in (1, 3, 8, 64, 128, 200)] == [128, 43, 16, 2, 1, 1]
-    assert Budget.of(batching, Transformer()).tokens == 524_288
+    assert Budget.of(batching, Plain()).tokens == 524_288
     assert Budget.of(Batching(1000, 300, 64), F2()) == Budget(64, 16, 4, 4)

@@ -13,7 +13,8 @@ from xendec_tf.core.mixture import Mixture
 from xendec_tf.inference import alignment
 from xendec_tf.inference.search import beam, sampling
 from xendec_tf.layers.architecture import Model
-from xendec_tf.layers.transformer import Transformer, initialise
+from xendec_tf.layers.transformer import blank_network
+from xendec_tf.layers.weights import initialise
 
 WORDS = range(CONTROL_PIECES, CONTROL_PIECES + 3)
 SOURCES = np.array([[5, 6, 7, 7, EOS], [7, EOS, 0, 0, 0], [6, 6, 5, EOS, 0]], np.int32)
@@ -22,7 +23,7 @@ LENGTHS = np.array([5, 2, 4], np.int32)
 
 @pytest.fixture(scope="module")
 def network():
-    network = Transformer(Model(2, 16, 24, 2, tie_embeddings=False), WORDS.stop)
+    network = blank_network(Model(2, 16, 24, 2, tie_embeddings=False), WORDS.stop)
     initialise(network.named_weights(), 3)
     return network
 
@@ -34,7 +35,7 @@ def log_probabilities(network, source, targets):
         tf.constant([[*x, *[0] * (width - len(x))] for x in targets]), tf.constant([*map(len, targets)])
     )
     sources = rows.one_a_row(tf.constant([list(source)] * len(targets)), tf.fill([len(targets)], len(source)))
-    states = network(source=Mixture.of(sources), decoder_input=Mixture.of(rows.decoder_input(labels))).states
+    states = network.forward(Mixture.of(sources), Mixture.of(rows.decoder_input(labels))).states
     return tf.nn.log_softmax(network.logits(states)).numpy().reshape(len(targets), width, -1)
 
 
@@ -44,7 +45,7 @@ def scores(network, source, targets, penalty):
 
 
 def search(network, decoding, sources=SOURCES, lengths=LENGTHS, restrict=None):
-    found = beam.search(network, tf.constant(sources), tf.constant(lengths), decoding, restrict)
+    found = beam.search([network], tf.constant(sources), tf.constant(lengths), decoding, restrict)
     ids, sizes, values = (x.numpy() for x in found)
     return [[(ids[b, k, :n].tolist(), values[b, k]) for k, n in enumerate(sizes[b]) if n] for b in range(len(ids))]
 

@@ -12,7 +12,8 @@ from xendec_tf.core.randomness import Key, keep_mask
 from xendec_tf.data.pairing import Partners
 from xendec_tf.layers import kernels, loss
 from xendec_tf.layers.architecture import Model
-from xendec_tf.layers.transformer import Transformer, initialise, parameter_count
+from xendec_tf.layers.transformer import blank_network, parameter_count
+from xendec_tf.layers.weights import initialise
 from xendec_tf.method.crossover import Crossover
 from xendec_tf.method.noise import Noise
 from xendec_tf.objectives.f2 import F2
@@ -102,7 +103,7 @@ def test_two_updates_are_adam_at_the_papers_rate(step, corpus):
         step.accumulate([batch], updates, counts)
         gradient, t = step.adam.gradients[name].numpy(), updates + 1
         step.reduce()
-        step.apply(updates)
+        step.apply(updates, Optimizer().rate(updates, 16))
         m, v = 0.9 * m + 0.1 * gradient, 0.98 * v + 0.02 * gradient**2
         expected -= 16**-0.5 * t * 4000**-1.5 * np.sqrt(1 - 0.98**t) / (1 - 0.9**t) * m / (np.sqrt(v) + 1e-9)
     np.testing.assert_allclose(step.weights[name].numpy(), expected, atol=1e-7)
@@ -116,7 +117,7 @@ def test_the_rate_peaks_at_the_end_of_warm_up():
 
 
 def test_add_and_norm_has_the_gradient_of_its_formula_with_dropout():
-    random, seed = np.random.default_rng(1), (Key(tf.constant(7, tf.int64)) / "a").pair()
+    random, seed = np.random.default_rng(1), (Key(tf.constant(7, tf.int64)) / "a").parts()
     x, update, upstream = (tf.constant(random.normal(size=(6, 8)), tf.float32) for _ in range(3))
     gamma, beta = (tf.constant(random.normal(size=8), tf.float32) for _ in range(2))
     with tf.GradientTape(persistent=True) as tape:
@@ -134,7 +135,7 @@ def test_add_and_norm_has_the_gradient_of_its_formula_with_dropout():
 
 def test_initial_weights_have_the_stated_scales():
     model = Model(layers=1, width=128, ffn_width=256, heads=4, tie_embeddings=False)
-    network = Transformer(model, 500)
+    network = blank_network(model, 500)
     initialise(network.named_weights(), 1)
     weights = {name: weight.numpy() for name, weight in network.named_weights().items()}
     assert weights["tables/target"].std() == pytest.approx(128**-0.5, rel=0.02)

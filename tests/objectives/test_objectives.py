@@ -11,7 +11,7 @@ from xendec_tf.core import rows
 from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS, MASK
 from xendec_tf.core.mixture import Example, Mixture
 from xendec_tf.data.pairing import Partners
-from xendec_tf.layers.architecture import INFERENCE
+from xendec_tf.layers.architecture import PLAIN
 from xendec_tf.layers.stacks import embed
 from xendec_tf.method.crossover import Crossover
 from xendec_tf.method.noise import Noise
@@ -22,7 +22,7 @@ from xendec_tf.objectives.f2 import F2
 from xendec_tf.objectives.mass import Mass
 from xendec_tf.objectives.mixup import Mixup
 from xendec_tf.objectives.parallel_crossover import ParallelCrossover
-from xendec_tf.objectives.plain import Transformer
+from xendec_tf.objectives.plain import Plain
 from xendec_tf.objectives.pretraining import Pretraining
 
 V, LENGTH, UPDATES = harness.VOCAB, 24, 5000
@@ -107,7 +107,7 @@ def pad(values, size):
 
 
 def test_transformer(tmp_path):
-    case = Case(Transformer(), tmp_path)
+    case = Case(Plain(), tmp_path)
     case.assert_loss("parallel", [smoothed(y) for _, _, y, _, _ in case.each()])
     assert case.shown["sums"]["loss"] == case.shown["sums"]["loss/parallel"]
 
@@ -210,7 +210,7 @@ def adversarial(tmp_path_factory):
 
 def language_model(case, packed):
     text, helper = Mixture.of(tf.nest.map_structure(tf.constant, packed)), case.step.helper
-    states = helper(embed(case.step.network.source_table, text), text.segments, text.positions, mode=INFERENCE)
+    states = helper(embed(case.step.network.source_table, text), text.segments, text.positions, mode=PLAIN)
     return tf.nn.softmax(states.numpy() @ case.table.T + helper.bias.numpy()).numpy().reshape(*case.shape, V)
 
 
@@ -233,7 +233,9 @@ def test_adversarial_words_and_their_crossover(adversarial):
     guesses = [language_model(case, side) for side in case.batch.first]
     guesses[1] = (guesses[1] + case.probabilities("parallel")) / 2
     gradients = clean.source_gradient.numpy(), np.roll(clean.target_gradient.numpy(), -1, 1)
-    for side, rival, guess, gradient in zip(case.batch.first, case.shown["rival"], guesses, gradients, strict=True):
+    for side, rival, guess, gradient in zip(
+        case.batch.first, case.shown["family"].second, guesses, gradients, strict=True
+    ):
         options, words = candidates(guess, side.ids), rows.is_word(side).numpy()
         shifts = case.table[options] - case.table[side.ids][:, :, None]
         cosines = (shifts * gradient[:, :, None]).sum(-1) / np.linalg.norm(shifts, axis=-1)
@@ -244,7 +246,7 @@ def test_adversarial_words_and_their_crossover(adversarial):
     for slot, x, y, _, _ in case.each():
         taken = (case.source("mixed", slot) != x).astype(float)
         share = case.alignment("parallel", slot, x, y) @ taken
-        rival = harness.unpack(case.shown["rival"].target.ids, slot, "target", len(y))
+        rival = harness.unpack(case.shown["family"].second.target.ids, slot, "target", len(y))
         inputs = np.r_[BOS, y[:-1]], np.r_[BOS, rival[:-1]]
         case.assert_blend("target", slot, inputs, (np.r_[1, 1 - share[:-1]], np.r_[0, share[:-1]]))
         changed += list(taken[:-1])
@@ -259,7 +261,7 @@ def test_an_adversarial_word_raises_the_loss_more_than_a_random_candidate(advers
     def loss(replacements):
         source = pair.source._replace(ids=np.where(chosen, replacements, pair.source.ids).astype(np.int32))
         example = Example.of(tf.nest.map_structure(tf.constant, pair._replace(source=source)))
-        states = case.step.network(source=example.source, decoder_input=example.decoder_input).states
+        states = case.step.network.forward(example.source, example.decoder_input).states
         table = tf.nn.log_softmax(case.step.network.logits(states)).numpy().reshape(*case.shape, V)
         return -(smoothed(pair.target.ids) * table).sum(-1)[pair.target.segments > 0].mean()
 
@@ -267,7 +269,7 @@ def test_an_adversarial_word_raises_the_loss_more_than_a_random_candidate(advers
     by_chance = [
         loss(np.take_along_axis(options, random.integers(10, size=(*case.shape, 1)), -1)[..., 0]) for _ in range(10)
     ]
-    assert loss(case.shown["rival"].source.ids.numpy()) > max(*by_chance, loss(pair.source.ids))
+    assert loss(case.shown["family"].second.source.ids.numpy()) > max(*by_chance, loss(pair.source.ids))
 
 
 def test_the_whole_step_compiles_with_xla_as_it_does_on_a_gpu(tmp_path):

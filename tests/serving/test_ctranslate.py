@@ -14,7 +14,8 @@ from tests.support import ROOT, lines, refusal, succeed, write
 from xendec_tf import Translator, UserError
 from xendec_tf.core.batch import CONTROL_PIECES, EOS
 from xendec_tf.core.decoding import Decoding
-from xendec_tf.layers.transformer import Transformer, initialise
+from xendec_tf.layers.transformer import blank_network
+from xendec_tf.layers.weights import initialise
 from xendec_tf.serving import ctranslate, versions
 from xendec_tf.storage.run_folder import Run
 
@@ -57,7 +58,7 @@ def test_any_weights_give_no_control_piece_no_blank_and_nothing_past_the_cap(tra
     run = Run.open(trained)
     shape = {"tie_embeddings": False, "layers": 1, "decoder_layers": 3}
     run = dataclasses.replace(run, model_settings=run.model_settings | shape, decoding=Decoding(1, output_margin=2))
-    network = Transformer(run.model, run.vocabulary.size)
+    network = blank_network(run.model, run.vocabulary.size)
     initialise(network.named_weights(), 0)
     bias, given = network.named_weights()["tables/bias"], ["a", *sentences[1:9]]
     for eos in (-20.0, 20.0):  # never ends; ends at once

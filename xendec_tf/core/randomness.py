@@ -10,6 +10,8 @@ import tensorflow as tf
 
 _QUANTILES = 4096
 
+Seed = tuple[tf.Tensor, tf.Tensor]  # two int64 scalars
+
 
 @dataclasses.dataclass(frozen=True)
 class Key:
@@ -21,9 +23,12 @@ class Key:
     def __truediv__(self, name: str) -> "Key":
         return Key(self.seed, f"{self.path}/{name}")
 
+    def parts(self) -> Seed:
+        return tf.cast(self.seed, tf.int64), tf.constant(zlib.crc32(self.path.encode()), tf.int64)
+
     def pair(self) -> tf.Tensor:
         """The int64 [2] seed that stateless ops take."""
-        return tf.stack([tf.cast(self.seed, tf.int64), tf.constant(zlib.crc32(self.path.encode()), tf.int64)])
+        return tf.stack(self.parts())
 
     def uniform(self, shape: Sequence[int] | tf.Tensor) -> tf.Tensor:
         return tf.random.stateless_uniform(shape, self.pair())
@@ -48,7 +53,7 @@ def _beta_quantiles(a: float, b: float) -> np.ndarray:
     return found.astype(np.float32)
 
 
-def keep_mask(pair: tf.Tensor, shape: Sequence[int], rate: float) -> tf.Tensor:
+def keep_mask(pair: Seed, shape: Sequence[int], rate: float) -> tf.Tensor:
     """A dropout mask, true with probability 1 - rate, from a hash of each element's index.
 
     XLA folds the hash into the op that uses the mask, so the mask is never stored. With Philox in its place the

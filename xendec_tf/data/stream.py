@@ -5,23 +5,20 @@ every worker can find any row without reading those before it.
 """
 
 import dataclasses
+import functools
 import hashlib
-import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from xendec_tf.core.batch import Batch, Lengths, Packed, Pairs, Streams
+from xendec_tf.core.batch import UNKNOWN, Batch, Lengths, Packed, Pairs
 from xendec_tf.core.errors import UserError
-from xendec_tf.data.batching import Batching
-from xendec_tf.data.corpus import Corpus, Part
-from xendec_tf.data.mixing import Pooled, Share, Weighted, target_pieces
+from xendec_tf.data.corpus import Part
+from xendec_tf.data.mixing import Pooled, Share, Weighted
 from xendec_tf.data.packing import pack
 from xendec_tf.data.pairing import Partners, too_long
 from xendec_tf.data.sentences import Sentences, spans
-
-log = logging.getLogger(__name__)
 
 WINDOW_PAIRS = 16_384
 
@@ -52,9 +49,16 @@ class Plan:
 
 class Stream:
     def __init__(
-        self, first: Sequence[Part], second: Partners | None, row_length: int, seed: int, shares: Sequence[Share] = ()
+        self,
+        first: Sequence[Part],
+        second: Partners | None,
+        row_length: int,
+        seed: int,
+        shares: Sequence[Share] = (),
+        tagged: int | None = None,
     ) -> None:
-        """Without `shares`, every first parent comes once an epoch."""
+        """Without `shares`, every first parent comes once an epoch. The part numbered `tagged` gets a tag."""
+        self._tagged = tagged
         self.first, self.second, self.row_length, self._seed = first, second, row_length, seed
         self.count = sum(part.target.count for part in first)
         self.too_long = sum(len(too_long(part, row_length)) for part in first)
@@ -66,9 +70,13 @@ class Stream:
         self._windows = self._order.windows
         self._cached: tuple[tuple[int, int], np.ndarray] | None = None
 
-    def epoch_rows(self) -> int:
-        """About how many rows an epoch has, judged by its first window."""
-        return max(1, len(np.unique(self._window(0, 0)["row"]))) * self._windows
+    def epochs(self, cursor: Cursor) -> float:
+        """How far the cursor has come. Within a window this is an estimate."""
+        return cursor.epoch + (cursor.window + min(1.0, cursor.row / self._first_window_rows)) / self._windows
+
+    @functools.cached_property
+    def _first_window_rows(self) -> int:
+        return max(1, len(np.unique(self._made(0, 0)["row"])))
 
     def plan(self, start: Cursor, row_count: int) -> Plan:
         """The `row_count` rows from `start` on."""
@@ -98,6 +106,10 @@ class Stream:
             for number, part in enumerate(self.first):
                 own = slots["part"] == number
                 _lay(first[side], part[side], slots["first"][own], starts[own], slots["segment"][own])
+            if name == "source":
+                # The tag takes the place of EOS, so no length changes. No text is ever encoded as UNKNOWN.
+                ends = (starts + slots["first_source"] - 1)[slots["part"] == self._tagged]
+                first[side].ids.reshape(-1)[ends] = UNKNOWN
             if self.second:
                 second.append(Packed(np.zeros(shape, np.int32), np.zeros(shape, np.int32), positions))
                 _lay(second[side], self.second.part[side], slots["second"], starts, slots["segment"])
@@ -108,9 +120,12 @@ class Stream:
 
     def _window(self, epoch: int, window: int) -> np.ndarray:
         if self._cached is None or self._cached[0] != (epoch, window):
-            random = np.random.RandomState([self._seed, epoch, window])
-            self._cached = (epoch, window), self._packed(self._paired(epoch, window, random), random)
+            self._cached = (epoch, window), self._made(epoch, window)
         return self._cached[1]
+
+    def _made(self, epoch: int, window: int) -> np.ndarray:
+        random = np.random.RandomState([self._seed, epoch, window])
+        return self._packed(self._paired(epoch, window, random), random)
 
     def _paired(self, epoch: int, window: int, random: np.random.RandomState) -> np.ndarray:
         parts, lines = self._order.choose(epoch, window, random)
@@ -152,41 +167,3 @@ def _lay(packed: Packed, sentences: Sentences, indices: np.ndarray, starts: np.n
     places = spans(starts, lengths)
     packed.ids.reshape(-1)[places] = sentences.ids(indices)
     packed.segments.reshape(-1)[places] = np.repeat(segments, lengths)
-
-
-def stored_streams(streams: Streams, batching: Batching) -> list[tuple[str, int | None]]:
-    """For each first stream, then the second: the part that it reads, and the one side of it, if only one."""
-    names = [*streams.first, *["backtranslated"] * (batching.add_backtranslated and "parallel" in streams.first)]
-    stand_ins = {"source_mono": ("parallel", 0), "mono": ("parallel", 1)} if batching.mono_ratio == 0 else {}
-    return [stand_ins.get(name, (name, None)) for name in [*names, *filter(None, [streams.second])]]
-
-
-def open_stream(corpus: Corpus, streams: Streams, batching: Batching, seed: int) -> Stream:
-    parts, pools = [], []
-    for name, side in stored_streams(streams, batching):
-        part = corpus.part(name)
-        pools.append(corpus.pools(name))
-        parts.append(part if side is None else Part(part[side], part[side]))
-    second = None
-    if streams.second:
-        limited = batching.mono_ratio and streams.second != "parallel"
-        limit = round((batching.mono_ratio or 0) * corpus.entry("parallel")[1]["kept"]) if limited else None
-        second = Partners(parts.pop(), batching.row_length, limit)
-        if limit and second.count < 0.9 * limit:
-            reached = (batching.mono_ratio or 0) * second.count / limit
-            log.warning(
-                "Batching.mono_ratio is %g, but the folder has text for only %.1f", batching.mono_ratio, reached
-            )
-    pools, shares = pools[: len(parts)], []
-    if any(len(own) > 1 for own in pools):
-        shares = divide([target_pieces(part, batching.row_length) for part in parts], pools)
-    return Stream(parts, second, batching.row_length, seed, shares)
-
-
-def divide(weights: Sequence[float], pools: Sequence[Sequence[tuple[range, float]]]) -> list[Share]:
-    """Divides each part's weight among its pools."""
-    return [
-        Share(part, weight * fraction, lines)
-        for part, (weight, own) in enumerate(zip(weights, pools, strict=True))
-        for lines, fraction in own
-    ]

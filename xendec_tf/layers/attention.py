@@ -1,13 +1,16 @@
 """Multi-head attention."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from xendec_tf.core import rows
 from xendec_tf.layers import kernels
-from xendec_tf.layers.architecture import INFERENCE, Mode, Model
-from xendec_tf.layers.basic import AddAndNorm, Layer, Projection
+from xendec_tf.layers.architecture import PLAIN, Mode
+from xendec_tf.layers.basic import AddAndNorm, Projection
+from xendec_tf.layers.weights import Layer
+
+FORBIDDEN = -1e9
 
 
 class Memory(NamedTuple):
@@ -21,37 +24,41 @@ def attention_bias(queries: tf.Tensor, keys: tf.Tensor, causal: bool = False) ->
     """[B, 1, J, I] from segments: 0 where a query may look, which is within its own sentence."""
     allowed = rows.same_sentence(queries, keys)
     if causal:
-        index = tf.range(tf.shape(queries)[1])
+        index = tf.range(size(queries, 1))
         allowed &= index[None, :] <= index[:, None]
-    return tf.where(allowed, 0.0, -1e9)[:, None]
+    return tf.where(allowed, 0.0, FORBIDDEN)[:, None]
 
 
 class Attention(Layer):
     """Attention with its residual connection and norm."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.heads, self.depth = model.heads, model.width // model.heads
-        self.query, self.key, self.value, self.out = (Projection(model.width, model.width) for _ in range(4))
-        self.norm = AddAndNorm(model.width, model.dropout)
+    def __init__(self, width: int, heads: int, dropout: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.heads = heads
+        self.query, self.key, self.value, self.out = (
+            Projection(width, width, name=name) for name in ("query", "key", "value", "out")
+        )
+        self.norm = AddAndNorm(width, dropout, name="norm")
 
-    def remember(self, x: tf.Tensor, row_count: tf.Tensor | int, mode: Mode = INFERENCE) -> Memory:
-        return Memory(*(self._split(project(x, mode=mode), row_count) for project in (self.key, self.value)))
-
-    def call(self, x: tf.Tensor, memory: Memory, bias: tf.Tensor, *, mode: Mode) -> tuple[tf.Tensor, tf.Tensor]:
-        """Takes x [B J, D]. Returns the new x, and the attention weights [B, H, J, I]."""
-        scores = tf.matmul(self._split(self.query(x, mode=mode), size(memory.keys)), memory.keys, transpose_b=True)
+    def call(
+        self, x: tf.Tensor, context: tf.Tensor, bias: tf.Tensor, *, mode: Mode = PLAIN
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """x [B J, D] looks at `context` [B I, D]. Returns the new x, and the attention weights [B, H, J, I]."""
         if mode.key is None:
-            weights = tf.cast(tf.nn.softmax(kernels.wide(scores) * self.depth**-0.5 + bias), x.dtype)
-        else:
-            weights = kernels.attention_weights(scores, bias, self.depth**-0.5)
-        context = tf.reshape(tf.transpose(weights @ memory.values, [0, 2, 1, 3]), [-1, self.heads * self.depth])
-        return self.norm(x, self.out(context, mode=mode), mode=mode), weights
+            return self.look(x, self.remember(context, size(bias)), bias)
+        projected = self.query(x, mode=mode), self.key(context, mode=mode), self.value(context, mode=mode)
+        gathered, weights = kernels.attention(*projected, bias, self.heads)
+        return self.norm(x, self.out(gathered, mode=mode), mode=mode), weights
 
-    def _split(self, x: tf.Tensor, row_count: tf.Tensor | int) -> tf.Tensor:
-        return tf.transpose(tf.reshape(x, [row_count, -1, self.heads, self.depth]), [0, 2, 1, 3])
+    def remember(self, context: tf.Tensor, row_count: tf.Tensor | int) -> Memory:
+        return Memory(*(kernels.split_heads(x(context), row_count, self.heads) for x in (self.key, self.value)))
+
+    def look(self, x: tf.Tensor, memory: Memory, bias: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        queries = kernels.split_heads(self.query(x), size(memory.keys), self.heads)
+        gathered, weights = kernels.attend(queries, *memory, bias)
+        return self.norm(x, self.out(gathered)), weights
 
 
-def size(x: tf.Tensor) -> tf.Tensor | int:
-    """The first dimension, as a number where the graph knows it."""
-    return tf.shape(x)[0] if x.shape[0] is None else x.shape[0]
+def size(x: tf.Tensor, axis: int = 0) -> tf.Tensor | int:
+    """A dimension, as a number where the graph knows it."""
+    return tf.shape(x)[axis] if x.shape[axis] is None else x.shape[axis]

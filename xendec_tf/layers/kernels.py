@@ -1,49 +1,58 @@
-"""The element-wise work of a training pass, fused by XLA, with gradients written by hand.
+"""The arithmetic of the layers: plain, and for the trainer fused by XLA, with gradients written by hand.
 
-On a CPU, oneDNN multiplies matrices faster than XLA does, but unfused element-wise ops are slow, most of all in
+On a CPU, oneDNN multiplies large matrices faster than XLA does, but unfused small ops are slow, most of all in
 bfloat16. So XLA gets these pieces alone. Each computes in float32 and stores only what its gradient needs.
+docs/performance.md has what each one gains.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.eager import record
 
-from xendec_tf.core.randomness import keep_mask
+from xendec_tf.core.randomness import Seed, keep_mask
 
 NORM_EPSILON = 1e-6
 
 
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
-    return tf.function(function, jit_compile=True, autograph=False)
+    compiled = tf.function(function, jit_compile=True, autograph=False)
+
+    def untaped(*arguments: Any) -> Any:
+        with record.stop_recording():
+            return compiled(*arguments)
+
+    return untaped
+
+
+def _differentiated(result: tf.Tensor, inputs: Sequence[tf.Tensor], gradient: Callable[..., Any]) -> tf.Tensor:
+    """Tells the tape how to go back from `result`. tf.custom_gradient would, with a third more ops to trace."""
+    record.record_operation("Kernel", [result], list(inputs), gradient)
+    return result
 
 
 def wide(x: tf.Tensor) -> tf.Tensor:
     return tf.cast(x, tf.float32)
 
 
-def _drop(x: tf.Tensor, seed: tf.Tensor, rate: float) -> tf.Tensor:
+def _drop(x: tf.Tensor, seed: Seed, rate: float) -> tf.Tensor:
     return tf.where(keep_mask(seed, x.shape, rate), wide(x) * (1 / (1 - rate)), 0.0) if rate else wide(x)
 
 
 @fused
-def _dropout(x: tf.Tensor, seed: tf.Tensor, rate: float, dtype: tf.DType) -> tf.Tensor:
+def _dropout(x: tf.Tensor, seed: Seed, rate: float, dtype: tf.DType) -> tf.Tensor:
     return tf.cast(_drop(x, seed, rate), dtype)
 
 
-def dropout(x: tf.Tensor, seed: tf.Tensor, rate: float, dtype: tf.DType) -> tf.Tensor:
+def dropout(x: tf.Tensor, seed: Seed, rate: float, dtype: tf.DType) -> tf.Tensor:
     """Dropout, with the result in `dtype`."""
-
-    @tf.custom_gradient
-    def apply(x: tf.Tensor) -> Any:
-        return _dropout(x, seed, rate, dtype), lambda upstream: _dropout(upstream, seed, rate, x.dtype)
-
-    return apply(x)
+    return _differentiated(_dropout(x, seed, rate, dtype), [x], lambda dy: [_dropout(dy, seed, rate, x.dtype)])
 
 
 def column_sums(x: tf.Tensor) -> tf.Tensor:
     """As a product, which in bfloat16 is several times as fast as the op that sums a bias's gradient."""
-    return tf.reshape(tf.ones([1, x.shape[0]], x.dtype) @ x, [-1])
+    return tf.squeeze(tf.ones([1, x.shape[0]], x.dtype) @ x, 0)
 
 
 @fused
@@ -51,26 +60,38 @@ def _relu_gradient(upstream: tf.Tensor, result: tf.Tensor) -> tf.Tensor:
     return tf.where(result > 0, upstream, tf.zeros_like(upstream))
 
 
+def add_bias(product: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    """Keeps TensorFlow from fusing the two.
+
+    It keeps a oneDNN primitive of 170 kB for each shape of a fused or batched product, and search has a new shape at
+    every position. Making them costs more than the product, and memory would rise with each validation.
+    """
+    return tf.squeeze(tf.nn.bias_add(tf.expand_dims(product, 0), bias), 0)
+
+
+def _batched(x: tf.Tensor, y: tf.Tensor, transpose_b: bool = False) -> tf.Tensor:
+    """The version of the op that oneDNN leaves alone; see `add_bias`."""
+    return tf.raw_ops.BatchMatMulV3(x=x, y=y, Tout=x.dtype, adj_y=transpose_b)
+
+
 def affine(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
-    result = tf.nn.bias_add(x @ kernel, bias)
+    result = add_bias(x @ kernel, bias)
     return tf.nn.relu(result) if relu else result
 
 
 def project(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
-    """`affine`, with a faster gradient."""
+    """`affine` in the dtype of x, on one shape, with a faster gradient."""
+    with record.stop_recording():
+        narrow = tf.cast(kernel, x.dtype)
+        result = tf.nn.bias_add(x @ narrow, tf.cast(bias, x.dtype))
+        result = tf.nn.relu(result) if relu else result
 
-    @tf.custom_gradient
-    def apply(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor) -> Any:
-        result = affine(x, kernel, bias, relu)
+    def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
+        upstream = _relu_gradient(upstream, result) if relu else upstream
+        of_x, of_kernel = tf.matmul(upstream, narrow, transpose_b=True), tf.matmul(x, upstream, transpose_a=True)
+        return [of_x, wide(of_kernel), wide(column_sums(upstream))]
 
-        def gradient(upstream: tf.Tensor) -> tuple[tf.Tensor, ...]:
-            upstream = _relu_gradient(upstream, result) if relu else upstream
-            of_x, of_kernel = tf.matmul(upstream, kernel, transpose_b=True), tf.matmul(x, upstream, transpose_a=True)
-            return of_x, of_kernel, column_sums(upstream)
-
-        return result, gradient
-
-    return apply(x, kernel, bias)
+    return _differentiated(result, [x, kernel, bias], gradient)
 
 
 def standardise(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -83,7 +104,7 @@ def standardise(x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
 
 @fused
 def _add_and_norm(
-    x: tf.Tensor, update: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, seed: tf.Tensor, rate: float
+    x: tf.Tensor, update: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, seed: Seed, rate: float
 ) -> tuple[tf.Tensor, ...]:
     standard, factor = standardise(wide(x) + _drop(update, seed, rate))
     return tf.cast(standard * gamma + beta, x.dtype), tf.cast(standard, x.dtype), factor
@@ -91,45 +112,71 @@ def _add_and_norm(
 
 @fused
 def _add_and_norm_gradient(
-    upstream: tf.Tensor, standard: tf.Tensor, factor: tf.Tensor, gamma: tf.Tensor, seed: tf.Tensor, rate: float
-) -> tuple[tf.Tensor, ...]:
+    upstream: tf.Tensor, standard: tf.Tensor, factor: tf.Tensor, gamma: tf.Tensor, seed: Seed, rate: float
+) -> list[tf.Tensor]:
     dtype, upstream, standard = upstream.dtype, wide(upstream), wide(standard)
     product, mean_with_gamma = upstream * standard, gamma[:, None] / gamma.shape[0]
     of_sum = factor * (upstream * gamma - upstream @ mean_with_gamma - standard * (product @ mean_with_gamma))
     of_gamma, of_beta = tf.reduce_sum(product, 0), tf.reduce_sum(upstream, 0)
-    return tf.cast(of_sum, dtype), tf.cast(_drop(of_sum, seed, rate), dtype), of_gamma, of_beta
+    return [tf.cast(of_sum, dtype), tf.cast(_drop(of_sum, seed, rate), dtype), of_gamma, of_beta]
 
 
 def add_and_norm(
-    x: tf.Tensor, update: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, seed: tf.Tensor, rate: float
+    x: tf.Tensor, update: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor, seed: Seed, rate: float
 ) -> tf.Tensor:
     """LN(x + dropout(update)) on [tokens, D]."""
+    result, standard, factor = _add_and_norm(x, update, gamma, beta, seed, rate)
+    return _differentiated(
+        result, [x, update, gamma, beta], lambda dy: _add_and_norm_gradient(dy, standard, factor, gamma, seed, rate)
+    )
 
-    @tf.custom_gradient
-    def apply(x: tf.Tensor, update: tf.Tensor, gamma: tf.Tensor, beta: tf.Tensor) -> Any:
-        result, standard, factor = _add_and_norm(x, update, gamma, beta, seed, rate)
-        return result, lambda upstream: _add_and_norm_gradient(upstream, standard, factor, gamma, seed, rate)
 
-    return apply(x, update, gamma, beta)
+def split_heads(x: tf.Tensor, row_count: tf.Tensor | int, heads: int) -> tf.Tensor:
+    """[B L, D] to [B, H, L, D/H]."""
+    return tf.transpose(tf.reshape(x, [row_count, -1, heads, x.shape[1] // heads]), [0, 2, 1, 3])
+
+
+def _join_heads(x: tf.Tensor, width: int) -> tf.Tensor:
+    return tf.reshape(tf.transpose(x, [0, 2, 1, 3]), [-1, width])
+
+
+def attend(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Scaled dot-product attention on split heads. Returns [B J, D], and the weights [B, H, J, I]."""
+    _, heads, _, depth = queries.shape
+    scores = wide(_batched(queries, keys, transpose_b=True)) * depth**-0.5
+    weights = tf.cast(tf.nn.softmax(scores + bias), queries.dtype)
+    return _join_heads(_batched(weights, values), heads * depth), weights
 
 
 @fused
-def _softmax(scores: tf.Tensor, bias: tf.Tensor, scale: float) -> tf.Tensor:
-    return tf.cast(tf.nn.softmax(wide(scores) * scale + bias), scores.dtype)
+def _attention(projected: list[tf.Tensor], bias: tf.Tensor, heads: int) -> tuple[tf.Tensor, tf.Tensor]:
+    queries, keys, values = (split_heads(x, bias.shape[0], heads) for x in projected)
+    return attend(queries, keys, values, bias)
 
 
 @fused
-def _softmax_gradient(upstream: tf.Tensor, weights: tf.Tensor, scale: float) -> tf.Tensor:
-    product = wide(upstream) * wide(weights)
-    return tf.cast(scale * (product - wide(weights) * tf.reduce_sum(product, -1, keepdims=True)), weights.dtype)
+def _attention_gradient(upstream: tf.Tensor, projected: list[tf.Tensor], weights: tf.Tensor) -> list[tf.Tensor]:
+    width = upstream.shape[1]
+    upstream, queries, keys, values = (split_heads(x, *weights.shape[:2]) for x in (upstream, *projected))
+    product = wide(tf.matmul(upstream, values, transpose_b=True)) * wide(weights)
+    of_scores = (product - wide(weights) * tf.reduce_sum(product, -1, keepdims=True)) * queries.shape[3] ** -0.5
+    of_scores = tf.cast(of_scores, weights.dtype)
+    of_keys, of_values = tf.matmul(of_scores, queries, transpose_a=True), tf.matmul(weights, upstream, transpose_a=True)
+    return [_join_heads(x, width) for x in (of_scores @ keys, of_keys, of_values)]
 
 
-def attention_weights(scores: tf.Tensor, bias: tf.Tensor, scale: float) -> tf.Tensor:
-    """softmax(scale scores + bias) on [B, H, J, I]."""
+def attention(
+    queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor, heads: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """`attend` on [B L, D]. No gradient flows back through the weights that it returns."""
+    projected = [queries, keys, values]
+    gathered, weights = _attention(projected, bias, heads)
+    return _differentiated(gathered, projected, lambda dy: _attention_gradient(dy, projected, weights)), weights
 
-    @tf.custom_gradient
-    def apply(scores: tf.Tensor) -> Any:
-        weights = _softmax(scores, bias, scale)
-        return weights, lambda upstream: _softmax_gradient(upstream, weights, scale)
 
-    return apply(scores)
+def mean_attention(layers: list[tf.Tensor]) -> tf.Tensor:
+    """[B, H, J, I] of each layer to float32 [B, J, I]."""
+    return tf.reduce_mean(tf.add_n([wide(x) for x in layers]), 1) / len(layers)
+
+
+fused_mean_attention = fused(mean_attention)

@@ -1,18 +1,22 @@
 """A bidirectional language model, which predicts each piece from all the others in one pass."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from xendec_tf.layers.architecture import Mode, Model
 from xendec_tf.layers.attention import attention_bias
-from xendec_tf.layers.basic import Layer, Projection
+from xendec_tf.layers.basic import Projection
 from xendec_tf.layers.blocks import EncoderBlock
-from xendec_tf.layers.stacks import enter
+from xendec_tf.layers.stacks import Entry
+from xendec_tf.layers.weights import Layer
 
 
 class _OneWay(Layer):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.blocks = [EncoderBlock(model) for _ in range(model.layers)]
+    def __init__(self, model: Model, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        sizes = model.width, model.ffn_width, model.heads, model.dropout
+        self.blocks = [EncoderBlock(*sizes, name=f"layer_{index}") for index in range(model.layers)]
 
     def call(self, x: tf.Tensor, segments: tf.Tensor, *, mode: Mode) -> tf.Tensor:
         """[B, L, D] to the state at the position before, which has not seen this one; 0 where a sentence starts."""
@@ -29,14 +33,14 @@ class LanguageModel(Layer):
 
     def __init__(self, model: Model, vocab_size: int) -> None:
         super().__init__()
-        self.model = model
-        self.rightward, self.leftward = _OneWay(model), _OneWay(model)
-        self.join = Projection(2 * model.width, model.width)
+        self.entry = Entry(model.width, model.dropout, model.positions, name="entry")
+        self.rightward, self.leftward = _OneWay(model, name="rightward"), _OneWay(model, name="leftward")
+        self.join = Projection(2 * model.width, model.width, name="join")
         self.bias = self.weight("bias", vocab_size)
 
     def call(self, embedded: tf.Tensor, segments: tf.Tensor, positions: tf.Tensor, *, mode: Mode) -> tf.Tensor:
         """[B, L, D] to states [B L, D]."""
-        x = tf.reshape(enter(embedded, positions, self.model, mode), embedded.shape)
+        x = tf.reshape(self.entry(embedded, positions, mode=mode), embedded.shape)
         before = self.rightward(x, segments, mode=mode / "rightward")
         after = tf.reverse(self.leftward(tf.reverse(x, [1]), tf.reverse(segments, [1]), mode=mode / "leftward"), [1])
-        return self.join(tf.reshape(tf.concat([before, after], -1), [-1, 2 * self.model.width]))
+        return self.join(tf.reshape(tf.concat([before, after], -1), [-1, 2 * x.shape[2]]))

@@ -1,16 +1,23 @@
-"""The encoder, and the decoder that reads mixed embeddings."""
+"""The encoder, and the decoder that reads mixed embeddings.
+
+Both take embeddings [B, L, D], `segments` [B, L], which number the sentences of a row from 1 and are 0 at padding, and
+`positions` [B, L].
+"""
 
 import math
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from xendec_tf.core.mixture import Mixture
 from xendec_tf.layers import kernels
-from xendec_tf.layers.architecture import INFERENCE, Mode, Model
-from xendec_tf.layers.attention import Memory, attention_bias, size
-from xendec_tf.layers.basic import Layer
+from xendec_tf.layers.architecture import PLAIN, Mode
+from xendec_tf.layers.attention import FORBIDDEN, Memory, attention_bias, size
 from xendec_tf.layers.blocks import DecoderBlock, EncoderBlock
+from xendec_tf.layers.positions import ENCODINGS
+from xendec_tf.layers.weights import Layer
 
 
 def embed(table: tf.Variable, mixture: Mixture) -> tf.Tensor:
@@ -20,46 +27,80 @@ def embed(table: tf.Variable, mixture: Mixture) -> tf.Tensor:
     return tf.add_n([tf.gather(table, ids) * (scale * share[..., None]) for ids, share in parts])
 
 
-def sinusoids(positions: tf.Tensor, width: int) -> tf.Tensor:
-    """[..., D]: all the sines, then all the cosines."""
-    rates = (10_000.0 ** -np.linspace(0, 1, width // 2)).astype(np.float32)
-    angles = tf.cast(positions, tf.float32)[..., None] * rates
-    return tf.concat([tf.sin(angles), tf.cos(angles)], -1)
+class Entry(Layer):
+    """Positions and dropout, which come after any mixing. [B, L, D] to [B L, D]."""
+
+    def __init__(self, width: int, dropout: float, positions: str, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.width = width
+        self.encoding = ENCODINGS[positions](width, name="positions")
+        self.dropout = keras.layers.Dropout(dropout, dtype="float32")
+
+    def call(
+        self, embedded: tf.Tensor, positions: tf.Tensor, *, mode: Mode = PLAIN, training: bool = False
+    ) -> tf.Tensor:
+        table = self.encoding(tf.range(size(positions, 1)))
+        x = tf.reshape(embedded + tf.gather(table, positions), [-1, self.width])
+        if mode.key:
+            return kernels.dropout(x, (mode.key / "input").parts(), self.dropout.rate, mode.dtype)
+        return self.dropout(x, training=True) if training else x
 
 
-def enter(embedded: tf.Tensor, positions: tf.Tensor, model: Model, mode: Mode) -> tf.Tensor:
-    """Positions and dropout come after any mixing. Returns [tokens, D]."""
-    table = sinusoids(tf.range(tf.shape(positions)[1]), model.width)
-    x = tf.reshape(embedded + tf.gather(table, positions), [-1, model.width])
-    if mode.key is None:
-        return tf.cast(x, mode.dtype)
-    return kernels.dropout(x, (mode.key / "input").pair(), model.dropout, mode.dtype)
+class _Stack(Layer):
+    block: type[Layer]
+
+    def __init__(
+        self,
+        layers: int,
+        width: int,
+        ffn_width: int,
+        heads: int,
+        dropout: float = 0.1,
+        positions: str = "sinusoids",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.width, self.heads = width, heads
+        self.entry = Entry(width, dropout, positions, name="entry")
+        self.blocks = [self.block(width, ffn_width, heads, dropout, name=f"layer_{n}") for n in range(layers)]
 
 
-class Encoder(Layer):
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
-        self.blocks = [EncoderBlock(model) for _ in range(model.layers)]
+class Encoder(_Stack):
+    block = EncoderBlock
 
-    def call(self, embedded: tf.Tensor, segments: tf.Tensor, positions: tf.Tensor, *, mode: Mode) -> tf.Tensor:
-        """[B, I, D] to [B I, D]."""
-        x, bias = enter(embedded, positions, self.model, mode), attention_bias(segments, segments)
+    def call(
+        self,
+        embedded: tf.Tensor,
+        segments: tf.Tensor,
+        positions: tf.Tensor,
+        *,
+        mode: Mode = PLAIN,
+        training: bool = False,
+    ) -> tf.Tensor:
+        """Returns [B I, D]."""
+        x, bias = self.entry(embedded, positions, mode=mode), attention_bias(segments, segments)
         for index, block in enumerate(self.blocks):
             x = block(x, bias, mode=mode / str(index))
         return x
 
 
-class MixtureDecoder(Layer):
-    """Takes embeddings, not ids, so that a position can be a blend of two parents' words."""
+class Cache(NamedTuple):
+    """The decoder's state while it extends K hypotheses for each of B sentences. Every first dimension is B.
 
-    def __init__(self, model: Model) -> None:
-        super().__init__()
-        self.model = model
-        self.blocks = [DecoderBlock(model) for _ in range(model.layers)]
+    To attention the K hypotheses are K positions of one row, and `lineage` shows each its own ancestors. So the source
+    is never copied K times, and `past` is never reordered.
+    """
 
-    def remember(self, encoded: tf.Tensor, row_count: tf.Tensor | int, mode: Mode = INFERENCE) -> list[Memory]:
-        return [block.cross_attention.remember(encoded, row_count, mode) for block in self.blocks]
+    past: list[Memory]  # K slots for each position so far
+    source: list[Memory]
+    source_bias: tf.Tensor
+    lineage: tf.Tensor  # [B, K, slots]: attention's bias over `past`
+
+
+class MixtureDecoder(_Stack):
+    """Takes embeddings, not ids, so that a position can be a blend of two parents' words (Equation 5)."""
+
+    block = DecoderBlock
 
     def call(
         self,
@@ -69,29 +110,36 @@ class MixtureDecoder(Layer):
         encoded: tf.Tensor,
         source_segments: tf.Tensor,
         *,
-        mode: Mode,
+        mode: Mode = PLAIN,
+        training: bool = False,
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Returns the states [B J, D], and R [B, J, I]: the cross-attention averaged over layers and heads."""
-        x = enter(embedded, positions, self.model, mode)
+        x, attention = self.entry(embedded, positions, mode=mode), []
         bias, source_bias = attention_bias(segments, segments, causal=True), attention_bias(segments, source_segments)
-        attention, sources = [], self.remember(encoded, size(bias), mode)
-        for index, (block, source) in enumerate(zip(self.blocks, sources, strict=True)):
-            x, weights = block(x, bias, source, source_bias, mode=mode / str(index))
-            attention.append(kernels.wide(tf.stop_gradient(weights)))
-        return x, tf.reduce_mean(tf.add_n(attention), 1) / len(attention)
+        for index, block in enumerate(self.blocks):
+            x, weights = block(x, bias, encoded, source_bias, mode=mode / str(index))
+            attention.append(tf.stop_gradient(weights))
+        return x, (kernels.fused_mean_attention if mode.key else kernels.mean_attention)(attention)
 
-    def step(
-        self,
-        embedded: tf.Tensor,
-        position: tf.Tensor,
-        past: list[Memory],
-        bias: tf.Tensor,
-        source: list[Memory],
-        source_bias: tf.Tensor,
-    ) -> tuple[tf.Tensor, list[Memory]]:
-        """Decodes one position, [B K, D], against the cache `past`."""
-        x, cache = tf.cast(embedded + sinusoids(position, self.model.width), INFERENCE.dtype), []
-        for block, own, memory in zip(self.blocks, past, source, strict=True):
-            x, own = block.step(x, own, bias, memory, source_bias)
-            cache.append(own)
-        return x, cache
+    def start(self, encoded: tf.Tensor, source_segments: tf.Tensor, hypotheses: int = 1) -> Cache:
+        """For rows of one sentence each."""
+        count = size(source_segments)
+        empty = tf.zeros([count, self.heads, 0, self.width // self.heads])
+        return Cache(
+            [Memory(empty, empty)] * len(self.blocks),
+            [block.cross_attention.remember(encoded, count) for block in self.blocks],
+            attention_bias(tf.ones([count, 1], tf.int32), source_segments),
+            tf.zeros([count, hypotheses, 0]),
+        )
+
+    def step(self, cache: Cache, embedded: tf.Tensor) -> tuple[tf.Tensor, Cache]:
+        """One more position, [B, K, D]. Returns its states [B K, D]."""
+        hypotheses = embedded.shape[1]
+        own_slot = FORBIDDEN * (1 - np.eye(hypotheses, dtype=np.float32)[None])
+        lineage = tf.concat([cache.lineage, tf.tile(own_slot, [size(embedded), 1, 1])], 2)
+        position = tf.shape(cache.lineage)[2:] // hypotheses
+        x, bias, longer = tf.reshape(embedded + self.entry.encoding(position), [-1, self.width]), lineage[:, None], []
+        for block, past, source in zip(self.blocks, cache.past, cache.source, strict=True):
+            x, past = block.step(x, past, bias, source, cache.source_bias)
+            longer.append(past)
+        return x, cache._replace(past=longer, lineage=lineage)

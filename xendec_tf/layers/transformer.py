@@ -1,15 +1,18 @@
-"""The whole network."""
+"""The whole network, as a Keras model."""
 
-import zlib
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
-import numpy as np
+import keras
 import tensorflow as tf
 
+from xendec_tf.core.batch import PAD, Packed
 from xendec_tf.core.mixture import Mixture
-from xendec_tf.layers.architecture import INFERENCE, Mode, Model
-from xendec_tf.layers.basic import Layer
-from xendec_tf.layers.stacks import Encoder, MixtureDecoder, embed
+from xendec_tf.layers import kernels, weights
+from xendec_tf.layers.architecture import PLAIN, Mode, Model
+from xendec_tf.layers.attention import size
+from xendec_tf.layers.stacks import Cache, Encoder, MixtureDecoder, embed
 
 
 class Forward(NamedTuple):
@@ -20,47 +23,99 @@ class Forward(NamedTuple):
     attention: tf.Tensor  # R, [B, J, I]
 
 
-class Tables(Layer):
+class Encoding(NamedTuple):
+    states: tf.Tensor  # [B I, D]
+    segments: tf.Tensor  # [B, I]
+
+
+class DecoderState(NamedTuple):
+    """What `Transformer.step` carries from one position to the next, for K hypotheses of each of B sentences."""
+
+    cache: Cache
+    output_table: tf.Tensor  # read once, since each read of the variable is a copy
+
+    def follow(self, parents: tf.Tensor) -> "DecoderState":
+        """Each hypothesis goes on from the one of its sentence that `parents` [B, K] names."""
+        return self._replace(cache=self.cache._replace(lineage=tf.gather(self.cache.lineage, parents, batch_dims=1)))
+
+    def keep(self, sentences: tf.Tensor) -> "DecoderState":
+        return self._replace(cache=tf.nest.map_structure(lambda x: tf.gather(x, sentences), self.cache))
+
+
+class Tables(weights.Layer):
     """The source, target and output tables, each [V, D]: one weight when tied."""
 
-    def __init__(self, model: Model, vocab_size: int) -> None:
-        super().__init__()
-        self._names = ["shared"] * 3 if model.tie_embeddings else ["source", "target", "logits"]
-        for name in dict.fromkeys(self._names):
-            setattr(self, name, self.weight(name, vocab_size, model.width))
+    def __init__(self, vocab_size: int, width: int, tied: bool, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.source = self.weight("shared" if tied else "source", vocab_size, width)
+        self.target = self.source if tied else self.weight("target", vocab_size, width)
+        self.logits = self.source if tied else self.weight("logits", vocab_size, width)
         self.bias = self.weight("bias", vocab_size)
 
-    def each(self) -> list[tf.Variable]:
-        return [getattr(self, name).value for name in self._names]
 
+@keras.saving.register_keras_serializable("xendec_tf")
+class Transformer(keras.Model):
+    """The post-LN Transformer. `width` is d_model, and `layers` the depth of a stack that is given none of its own.
 
-class Transformer(Layer):
-    """Weights start at zero: call `initialise` or load a checkpoint."""
+    >>> model = Transformer(vocab_size=8000, layers=3, width=256, ffn_width=1024, heads=4)
+    >>> logits = model({"source": [[7, 8, 2]], "target": [[1, 9, 0, 0]]})  # [B, I] and [B, J] to [B, J, V]
 
-    def __init__(self, model: Model, vocab_size: int) -> None:
-        super().__init__()
-        self.model = model
-        self.tables = Tables(model, vocab_size)
-        self.encoder = Encoder(model)
-        self.decoder = MixtureDecoder(model)
+    `target` is the decoder's input: BOS (1), then the labels without their EOS (2). 0 is padding, and is masked.
+    """
 
-    @property
-    def source_table(self) -> tf.Variable:
-        return self.tables.each()[0]
+    def __init__(
+        self,
+        vocab_size: int,
+        layers: int = 6,
+        width: int = 512,
+        ffn_width: int = 2048,
+        heads: int = 8,
+        tie_embeddings: bool = True,
+        dropout: float = 0.1,
+        encoder_layers: int | None = None,
+        decoder_layers: int | None = None,
+        positions: str = "sinusoids",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
+        own = {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers}
+        model = Model(layers, width, ffn_width, heads, tie_embeddings, dropout, positions=positions, **own)
+        self._arguments, depths = {"vocab_size": vocab_size, "dropout": dropout, **model.shape()}, model.depths
+        self.tables = Tables(vocab_size, width, tie_embeddings, name="tables")
+        self.encoder = Encoder(depths[0], width, ffn_width, heads, dropout, positions, name="encoder")
+        self.decoder = MixtureDecoder(depths[1], width, ffn_width, heads, dropout, positions, name="decoder")
+        self.built = True
 
-    @property
-    def target_table(self) -> tf.Variable:
-        return self.tables.each()[1]
+    source_table = property(lambda self: self.tables.source.value)
+    target_table = property(lambda self: self.tables.target.value)
+    output_table = property(lambda self: self.tables.logits.value)
+    output_bias = property(lambda self: self.tables.bias.value)
 
-    @property
-    def output_table(self) -> tf.Variable:
-        return self.tables.each()[2]
+    def get_config(self) -> dict[str, Any]:
+        return {"name": self.name, "trainable": self.trainable, **self._arguments}
 
-    @property
-    def output_bias(self) -> tf.Variable:
-        return self.tables.bias.value
+    def named_weights(self) -> dict[str, tf.Variable]:
+        """Every weight, under its name in a checkpoint."""
+        return weights.named_weights(self)
 
-    def call(self, *, source: Mixture, decoder_input: Mixture, mode: Mode = INFERENCE) -> Forward:
+    def __call__(self, inputs: Mapping[str, Any], *arguments: Any, **keywords: Any) -> tf.Tensor:
+        # Keras would take a nested list for a structure of scalars.
+        tensors = {name: tf.constant(x) if isinstance(x, list) else x for name, x in inputs.items()}
+        return super().__call__(tensors, *arguments, **keywords)
+
+    def call(self, inputs: Mapping[str, tf.Tensor], training: bool = False) -> tf.Tensor:
+        states = self.forward(_padded(inputs["source"]), _padded(inputs["target"])).states
+        shape = size(inputs["target"], 0), size(inputs["target"], 1), self.output_bias.shape[0]
+        return tf.reshape(self.logits(states), shape)
+
+    def compute_mask(self, inputs: Mapping[str, tf.Tensor], mask: object = None) -> tf.Tensor:
+        return keras.ops.not_equal(inputs["target"], PAD)
+
+    def compute_output_shape(self, inputs_shape: Mapping[str, tuple[int | None, ...]]) -> tuple[int | None, ...]:
+        return *inputs_shape["target"], self.output_bias.shape[0]
+
+    def forward(self, source: Mixture, decoder_input: Mixture, mode: Mode = PLAIN) -> Forward:
+        """A pass over packed rows, in which each position may be a blend of pieces."""
         x, z = embed(self.source_table, source), embed(self.target_table, decoder_input)
         encoded = self.encoder(x, source.segments, source.positions, mode=mode / "encoder")
         states, attention = self.decoder(
@@ -69,34 +124,39 @@ class Transformer(Layer):
         return Forward(x, z, encoded, states, attention)
 
     def logits(self, states: tf.Tensor, table: tf.Tensor | None = None) -> tf.Tensor:
-        """[tokens, D] to float32 [tokens, V]. A loop passes the output `table`, since each read of it is a copy."""
-        table = self.output_table if table is None else table
-        product = tf.matmul(tf.cast(states, tf.float32), table, transpose_b=True)
-        return tf.nn.bias_add(product, self.output_bias)
+        """[tokens, D] to float32 [tokens, V]."""
+        table = self.output_table if table is None else tf.ensure_shape(table, self.output_table.shape)
+        return kernels.add_bias(tf.matmul(tf.cast(states, tf.float32), table, transpose_b=True), self.output_bias)
+
+    def encode(self, source: tf.Tensor) -> Encoding:
+        """Padded ids [B, I], for `start`."""
+        mixture = _padded(source)
+        return Encoding(
+            self.encoder(embed(self.source_table, mixture), mixture.segments, mixture.positions), mixture.segments
+        )
+
+    def start(self, encoded: Encoding, hypotheses: int = 1) -> DecoderState:
+        return DecoderState(self.decoder.start(*encoded, hypotheses), tf.convert_to_tensor(self.output_table))
+
+    def step(self, state: DecoderState, ids: tf.Tensor) -> tuple[tf.Tensor, DecoderState]:
+        """From each hypothesis's last piece [B, K], at first BOS, to the log-probabilities of its next [B K, V]."""
+        embedded = tf.gather(self.target_table, ids) * math.sqrt(self.target_table.shape[1])
+        states, cache = self.decoder.step(state.cache, embedded)
+        return tf.nn.log_softmax(self.logits(states, state.output_table)), state._replace(cache=cache)
+
+
+def _padded(ids: tf.Tensor) -> Mixture:
+    ids = tf.cast(ids, tf.int32)
+    positions = tf.zeros_like(ids) + tf.range(size(ids, 1))
+    return Mixture.of(Packed(ids, tf.cast(tf.not_equal(ids, PAD), tf.int32), positions))
 
 
 def blank_network(model: Model, vocab_size: int) -> Transformer:
     """For a caller that is about to set every weight."""
-    return Transformer(model, vocab_size)
-
-
-def initialise(weights: dict[str, tf.Variable], seed: int) -> None:
-    """Draws each weight from the seed and its name, so that all workers agree without talking."""
-    for name, weight in weights.items():
-        random = np.random.RandomState([seed, zlib.crc32(name.encode())])
-        shape = tuple(weight.shape)
-        if len(shape) == 1:
-            value = np.full(shape, float(name.endswith("gamma")))
-        elif name.endswith("kernel"):
-            limit = np.sqrt(6 / sum(shape)) * (2**-0.5 if "attention" in name else 1)
-            value = random.uniform(-limit, limit, shape)
-        else:
-            value = random.normal(0, shape[1] ** -0.5, shape)
-        weight.assign(value.astype(np.float32))
+    with weights.left_blank():
+        return Transformer(vocab_size, dropout=model.dropout, **model.shape())
 
 
 def parameter_count(model: Model, vocab_size: int) -> int:
-    width = model.width
-    attention = 4 * (width + 1) * width + 2 * width
-    ffn = 2 * width * model.ffn_width + model.ffn_width + 3 * width
-    return model.layers * (3 * attention + 2 * ffn) + vocab_size * ((1 if model.tie_embeddings else 3) * width + 1)
+    with tf.Graph().as_default():  # in which a variable takes no memory
+        return blank_network(model, vocab_size).count_params()

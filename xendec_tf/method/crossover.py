@@ -22,6 +22,16 @@ class Both(NamedTuple):
     second: tf.Tensor
 
 
+class Family(NamedTuple):
+    """A worked crossover: the parents, their alignments A, and the shares a and c."""
+
+    first: Pairs
+    second: Pairs
+    alignments: Both
+    given: Both
+    shares: Both
+
+
 @dataclasses.dataclass(frozen=True)
 class Crossover:
     """The draws and schedules of the second generation."""

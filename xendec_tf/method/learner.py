@@ -2,24 +2,32 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import tensorflow as tf
 
 from xendec_tf.core.mixture import Example, Label, Prediction
 from xendec_tf.core.randomness import Key
-from xendec_tf.layers.architecture import Mode
-from xendec_tf.layers.basic import Layer
+from xendec_tf.layers.architecture import Mode, Model
 from xendec_tf.layers.loss import Loss, cross_entropy
 from xendec_tf.layers.transformer import Forward, Transformer
+from xendec_tf.method.crossover import Family
 
 Gradient: TypeAlias = tf.Tensor | tf.IndexedSlices
+
+
+class Accumulator(Protocol):
+    def add(self, weight: tf.Variable, gradient: Gradient) -> tf.Operation: ...
+
+    def after(self, example: Example) -> Example:
+        """The example, made to wait for the gradients so far where the order of ops does not see to that."""
 
 
 class Outcome(NamedTuple):
     """What a pass leaves behind. No gradient flows back through any of it."""
 
+    example: Example
     forward: Forward
     prediction: Prediction
     source_gradient: tf.Tensor | None  # of the loss, at the embeddings [B, I, D]; None at weight 0
@@ -29,37 +37,51 @@ class Outcome(NamedTuple):
 @dataclasses.dataclass
 class Learner:
     network: Transformer
-    helper: Layer | None
+    helper: Any
+    weights: Sequence[tf.Variable]  # of both
+    model: Model
     starts_word: tf.Tensor  # bool [V]
     updates: tf.Tensor  # n, as float32
     token_counts: Mapping[str, tf.Tensor]  # of each loss, over the whole update
     key: Key
     dtype: tf.DType
     loss_scale: tf.Tensor
-    add_gradient: Callable[[tf.Variable, Gradient], Any]
-    sums: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)
-    exhibits: dict[str, Any] = dataclasses.field(default_factory=dict)  # for TensorBoard and for tests
-    _done: list[Any] = dataclasses.field(default_factory=list)
+    accumulator: Accumulator | None  # None for the forward passes alone
+    passes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
+    family: Family | None = None  # the crossover, if there was one
+    sums: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)  # the figures to log
+    checks: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)  # what must be finite, in order
+    _done: list[tf.Operation] = dataclasses.field(default_factory=list)
 
     def learn(self, name: str, example: Example, weight: float = 1.0) -> Outcome:
         """Adds the gradient of weight x cross-entropy / the update's token count for `name`."""
-        network, mode = self.network, self.mode(name)
-        with self.recording() as tape:
-            forward = network(source=example.source, decoder_input=example.decoder_input, mode=mode)
-        loss, gradients = self.descend(
-            name,
-            tape,
-            forward.states,
-            (network.output_table, network.output_bias),
-            example.labels,
-            weight,
-            watched=[forward.source_embedding, forward.target_embedding],
-        )
-        if weight:  # a NaN anywhere in the backward pass reaches the embeddings, so this can name the faulty loss
-            self.report(f"probe/{name}", tf.add_n([tf.reduce_sum(gradient) for gradient in gradients]), per=name)
-        outcome = Outcome(forward, loss.prediction, *gradients)
-        self.exhibits[name] = (example, outcome)
-        return outcome
+        if self.accumulator and self._done:
+            example = self.accumulator.after(example)
+        forward, tape = self._forward(name, example)
+        watched = forward.source_embedding, forward.target_embedding
+        loss, gradients = self.descend(name, tape, forward.states, self._output_layer, example.labels, weight, watched)
+        self.passes[name] = Outcome(example, forward, loss.prediction, *gradients)
+        return self.passes[name]
+
+    def learn_to_translate(self, name: str, example: Example, weight: float = 1.0) -> Outcome:
+        """`learn` for real pairs, where `Model.consistency` asks two passes under different dropout to agree.
+
+        Each pass has half the weight, and the label h + consistency x the other's prediction. Near agreement that has
+        the gradient of R-Drop's symmetric KL (Liang et al., 2021), and yet each pass is back-propagated alone.
+        """
+        pull = self.model.consistency
+        if not (pull and weight):
+            return self.learn(name, example, weight)
+        (label,), twins = example.labels, [self._forward(x, example) for x in (name, f"{name}/twin")]
+        losses = [self._loss(name, x.states, self._output_layer, [label], 0.0) for x, _ in twins]
+        self._report_loss(name, losses[0], weight)
+        for (forward, tape), other in zip(twins[::-1], losses, strict=True):
+            pulled = Label(label.ids, (1 + pull) * label.share, other.prediction, pull / (1 + pull))
+            loss = self._loss(name, forward.states, self._output_layer, [pulled], weight / 2)
+            watched = forward.source_embedding, forward.target_embedding
+            gradients = self._back(name, tape, forward.states, self._output_layer, loss, watched)
+        self.passes[name] = Outcome(example, forward, losses[0].prediction, *gradients)
+        return self.passes[name]
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[tf.GradientTape]:
@@ -81,22 +103,52 @@ class Learner:
         watched: Sequence[tf.Tensor] = (),
     ) -> tuple[Loss, list[tf.Tensor | None]]:
         """The loss of `states`, recorded on `tape`, and its gradients at `watched`."""
-        table, bias = output_layer
-        scale = tf.math.divide_no_nan(weight * self.loss_scale, self.token_counts[name])
-        with tf.control_dependencies([states]):
-            loss = cross_entropy(states, table, bias, labels, self.network.model.label_smoothing, scale)
-        self.report(f"loss/{name}", loss.total, per=name)
-        self.report("loss", weight * loss.total, per=name)
-        self.report(f"accuracy/{name}", loss.correct, per=name)
-        if not weight:
-            return loss, [None] * len(watched)
-        self._done = [self.add_gradient(table, gradient) for gradient in loss.table_gradients]
-        self._done += [self.add_gradient(bias, gradient) for gradient in loss.bias_gradients]
-        weights = self.network.named_weights() | (self.helper.named_weights("helper/") if self.helper else {})
-        of_weights, of_watched = tape.gradient(states, (weights, list(watched)), loss.state_gradient)
-        self._done += [self.add_gradient(weights[path], g) for path, g in of_weights.items() if g is not None]
-        return loss, of_watched
+        loss = self._loss(name, states, output_layer, labels, weight)
+        self._report_loss(name, loss, weight)
+        return loss, self._back(name, tape, states, output_layer, loss, watched) if weight else [None] * len(watched)
 
     def report(self, name: str, total: tf.Tensor, per: str) -> None:
         """Logs `total`, summed over the update and divided by the token count of the loss `per`."""
         self.sums[name] = self.sums.get(name, 0.0) + tf.math.divide_no_nan(total, self.token_counts[per])
+
+    @property
+    def _output_layer(self) -> tuple[tf.Variable, tf.Variable]:
+        return self.network.output_table, self.network.output_bias
+
+    def _forward(self, name: str, example: Example) -> tuple[Forward, tf.GradientTape]:
+        with self.recording() as tape:
+            return self.network.forward(example.source, example.decoder_input, self.mode(name)), tape
+
+    def _loss(
+        self, name: str, states: tf.Tensor, layer: Sequence[tf.Variable], labels: Sequence[Label], weight: float
+    ) -> Loss:
+        scale = tf.math.divide_no_nan(weight * self.loss_scale, self.token_counts[name])
+        with tf.control_dependencies([states]):
+            return cross_entropy(states, layer[0], layer[1], labels, self.model.label_smoothing, scale)
+
+    def _report_loss(self, name: str, loss: Loss, weight: float) -> None:
+        self.report(f"loss/{name}", loss.total, per=name)
+        self.report("loss", weight * loss.total, per=name)
+        self.report(f"accuracy/{name}", loss.correct, per=name)
+        self.checks[f"the {name} loss"] = loss.total
+
+    def _back(
+        self,
+        name: str,
+        tape: tf.GradientTape,
+        states: tf.Tensor,
+        output_layer: Sequence[tf.Variable],
+        loss: Loss,
+        watched: Sequence[tf.Tensor],
+    ) -> list[tf.Tensor | None]:
+        if self.accumulator is None:
+            return [tf.zeros_like(x) for x in watched]
+        of_weights, of_watched = tape.gradient(states, (list(self.weights), list(watched)), loss.state_gradient)
+        gradients = [(output_layer[0], x) for x in loss.table_gradients]
+        gradients += [(output_layer[1], x) for x in loss.bias_gradients]
+        gradients += zip(self.weights, of_weights, strict=True)
+        added = [self.accumulator.add(weight, gradient) for weight, gradient in gradients if gradient is not None]
+        self._done = [tf.group(added)] if not tf.executing_eagerly() else []
+        if watched:  # a NaN anywhere in the backward pass reaches the embeddings
+            self.checks[f"the gradient of the {name} loss"] = tf.add_n([tf.reduce_sum(x) for x in of_watched])
+        return of_watched

@@ -1,25 +1,13 @@
 """The second generation, shared by the objectives that cross two parents along their alignments."""
 
-from typing import NamedTuple
-
 import numpy as np
 import tensorflow as tf
 
 from xendec_tf.core.batch import Lengths, Pairs
 from xendec_tf.core.mixture import Example
 from xendec_tf.method import crossover
-from xendec_tf.method.crossover import Both, Crossover
+from xendec_tf.method.crossover import Both, Crossover, Family
 from xendec_tf.method.learner import Learner, Outcome
-
-
-class Family(NamedTuple):
-    """A worked crossover, for TensorBoard."""
-
-    first: Pairs
-    second: Pairs
-    alignments: Both
-    given: Both
-    shares: Both
 
 
 def breed(rules: Crossover, first: Pairs, second: Pairs, passes: tuple[Outcome, Outcome], learner: Learner) -> Example:
@@ -34,7 +22,7 @@ def breed(rules: Crossover, first: Pairs, second: Pairs, passes: tuple[Outcome, 
 
     learner.report("share/first", tf.reduce_sum(shares.first), per="mixed")
     learner.report("share/second", tf.reduce_sum(shares.second), per="mixed")
-    learner.exhibits["family"] = Family(first, second, alignments, given, shares)
+    learner.family = Family(first, second, alignments, given, shares)
     predictions = passes[0].prediction, passes[1].prediction
     return crossover.offspring(first, second, given, shares, predictions, rules.trust(n))
 

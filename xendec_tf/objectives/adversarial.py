@@ -12,7 +12,7 @@ from xendec_tf.layers.architecture import Model
 from xendec_tf.layers.language_model import LanguageModel
 from xendec_tf.layers.stacks import embed
 from xendec_tf.method import crossover, noise
-from xendec_tf.method.crossover import Both, Crossover
+from xendec_tf.method.crossover import Both, Crossover, Family
 from xendec_tf.method.learner import Learner
 from xendec_tf.objectives.base import Objective
 
@@ -42,11 +42,11 @@ class Adversarial(Objective):
             self.replace(pair.source, [source_guess], network.source_table, clean.source_gradient),
             self.replace(pair.target, [target_guess, clean.prediction], network.target_table, label_gradient),
         )
-        learner.exhibits["rival"] = rival
 
         alignment = self.crossover.align(clean.forward.attention, pair, learner.updates, key / "alignment")
         given = crossover.source_shares(pair.source, rival.source, noise.pick(pair.source, self.changed_share, key))
         shares = crossover.target_shares(pair.target, rival.target, Both(alignment, alignment), given)
+        learner.family = Family(pair, rival, Both(alignment, alignment), given, shares)
         child = crossover.offspring(pair, rival, given, shares)
         learner.learn("mixed", child._replace(labels=Example.of(pair).labels))
 

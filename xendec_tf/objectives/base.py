@@ -6,7 +6,6 @@ from typing import ClassVar
 
 from xendec_tf.core.batch import Batch, Lengths, Streams
 from xendec_tf.layers.architecture import Model
-from xendec_tf.layers.basic import Layer
 from xendec_tf.method.learner import Learner
 
 
@@ -19,9 +18,13 @@ class Objective(abc.ABC):
     def streams(self) -> Streams:
         return Streams()
 
-    def helper(self, model: Model, vocab_size: int) -> Layer | None:
-        """Layers that train beside the Transformer, and take no part in translating."""
+    def helper(self, model: Model, vocab_size: int) -> object:
+        """A Keras layer, or any object that holds some. They train beside the Transformer, but do not translate."""
         return None
+
+    def real_tokens(self, lengths: Lengths) -> dict[str, int]:
+        """For each loss, the target positions that are not padding, if it counts only some of them."""
+        return self.token_counts(lengths)
 
     def schedules(self, updates: int) -> dict[str, float]:
         """Values to log that depend on the count of updates alone."""

@@ -27,6 +27,9 @@ class Mass(Joint):
     def token_counts(self, lengths: Lengths) -> dict[str, int]:
         return super().token_counts(lengths) | {"mono": np.maximum(1, (lengths.second_target - 1) // 2).sum()}
 
+    def real_tokens(self, lengths: Lengths) -> dict[str, int]:
+        return super().token_counts(lengths)
+
 
 def _span(u: Packed, key: Key) -> tf.Tensor:
     """[B, L] flags. The draw goes by the sentence's number in its row, so both sides get the same span."""

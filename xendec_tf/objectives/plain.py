@@ -10,7 +10,8 @@ from xendec_tf.objectives.base import Objective
 
 
 @dataclasses.dataclass(frozen=True)
-class Transformer(Objective):
+class Plain(Objective):
+    gin_name: ClassVar[str] = "Transformer"
     # The paper gives its baseline twice the tokens of each of F2's losses.
     budget_factor: ClassVar[int] = 2
 
@@ -18,4 +19,4 @@ class Transformer(Objective):
         return {"parallel": lengths.first_target.sum()}
 
     def run(self, batch: Batch, learner: Learner) -> None:
-        learner.learn("parallel", Example.of(batch.first))
+        learner.learn_to_translate("parallel", Example.of(batch.first))

@@ -10,7 +10,6 @@ from xendec_tf.core.batch import BOS, EOS, UNKNOWN
 from xendec_tf.core.errors import UserError
 from xendec_tf.inference.engines import ctranslate_engine
 from xendec_tf.layers.kernels import NORM_EPSILON
-from xendec_tf.layers.stacks import sinusoids
 from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage.run_folder import Run
 
@@ -39,16 +38,19 @@ _TABLES = {
 
 def write(run: Run, networks: Sequence[Transformer], folder: Path, quantization: str) -> None:
     (network,), model = networks, run.model
-    depths = getattr(model, "depths", (model.layers,) * 2)
+    depths = model.depths
     spec = ctranslate_engine.require_library().specs.TransformerSpec.from_config(depths, model.heads, pre_norm=False)
     weights, places = network.named_weights(), dict(_places(depths, model.tie_embeddings))
-    if strange := weights.keys() ^ {name for names in places.values() for name in names}:
+    if strange := {x for x in weights if "/positions/" not in x} ^ {
+        name for names in places.values() for name in names
+    }:
         raise UserError(f"this network is not CTranslate2's Transformer (see {min(strange)}); export a SavedModel")
     for place, names in places.items():
         parts = [weights[name].numpy().T if name.endswith("kernel") else weights[name].numpy() for name in names]
         _set(spec, place, np.ascontiguousarray(np.concatenate(parts)))
-    encodings = np.asarray(sinusoids(np.arange(ctranslate_engine.positions(run.decoding)), model.width))
-    spec.encoder.position_encodings.encodings = spec.decoder.position_encodings.encodings = encodings
+    positions = np.arange(ctranslate_engine.positions(run.decoding), dtype=np.int32)
+    for theirs, ours in ((spec.encoder, network.encoder), (spec.decoder, network.decoder)):
+        theirs.position_encodings.encodings = ours.entry.encoding(positions).numpy()
 
     pieces = run.vocabulary.pieces(range(run.vocabulary.size))
     spec.register_source_vocabulary(pieces)

@@ -1,7 +1,7 @@
 """Makes each worker's micro-batches, one update ahead."""
 
 import concurrent.futures
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from typing import NamedTuple
 
 from xendec_tf.core.batch import Batch
@@ -14,8 +14,9 @@ class Work(NamedTuple):
     """This worker's part of an update."""
 
     rounds: list[list[Batch]]  # in each, a micro-batch for each local replica
-    counts: dict[str, int]  # the real tokens of each loss, over all workers
+    counts: dict[str, int]  # the tokens that each loss counts, over all workers
     end: Cursor
+    padding: Mapping[str, float] = {}  # the share of each loss's positions
 
 
 def feed(
@@ -29,7 +30,9 @@ def feed(
             [stream.batch(plan, turn * replicas + replica, budget.micro_batch_rows) for replica in local]
             for turn in range(budget.accumulation(replicas))
         ]
-        return Work(rounds, {name: int(n) for name, n in objective.token_counts(plan.lengths).items()}, plan.end)
+        counts = {name: int(n) for name, n in objective.token_counts(plan.lengths).items()}
+        padding = {name: 1 - int(n) / budget.tokens for name, n in objective.real_tokens(plan.lengths).items()}
+        return Work(rounds, counts, plan.end, padding)
 
     with concurrent.futures.ThreadPoolExecutor(1) as maker:
         coming = maker.submit(make, start)

@@ -8,8 +8,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
 
+from xendec_tf.core.mixture import Example
 from xendec_tf.method.learner import Gradient
+from xendec_tf.training import muon
 from xendec_tf.training.schedule import Optimizer
 
 
@@ -30,11 +33,20 @@ def local_arrays(
     return ((name, strategy.experimental_local_results(variable)[0].numpy()) for name, variable in variables.items())
 
 
+def read(variable: tf.Variable) -> tf.Tensor:
+    """This replica's value, in one op."""
+    return tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=tf.float32)
+
+
+def write(variable: tf.Variable, value: tf.Tensor) -> None:
+    tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+
 class Adam:
     """Make it in the strategy's scope, and call its methods in a replica's context."""
 
-    def __init__(self, settings: Optimizer, weights: Mapping[str, tf.Variable]) -> None:
-        self._settings, self._weights = settings, weights
+    def __init__(self, settings: Optimizer, weights: Mapping[str, tf.Variable], dtype: tf.DType, xla: bool) -> None:
+        self._settings, self._weights, self._dtype, self._xla = settings, weights, dtype, xla
         self.gradients = {name: local_zeros(weight.shape) for name, weight in weights.items()}
         self.moments = {f"{kind}/{name}": local_zeros(x.shape) for name, x in weights.items() for kind in "mv"}
         self._names = {id(weight): name for name, weight in weights.items()}
@@ -45,24 +57,44 @@ class Adam:
             return tf.raw_ops.ResourceScatterAdd(resource=total, indices=gradient.indices, updates=gradient.values)
         return tf.raw_ops.AssignAddVariableOp(resource=total, value=tf.cast(gradient, tf.float32))
 
+    def after(self, example: Example) -> Example:
+        """XLA drops control dependencies, and would be free to hold all passes' activations at once."""
+        if not self._xla:
+            return example
+        inputs, totals = (example.source, example.decoder_input), list(self.gradients.values())
+        passed = xla_optimization_barrier([*map(read, totals), *tf.nest.flatten(inputs)])
+        for total, value in zip(totals, passed, strict=False):
+            write(total, value)
+        return Example(*tf.nest.pack_sequence_as(inputs, passed[len(totals) :]), example.labels)
+
     def apply(self, step: tf.Tensor, rate: tf.Tensor, gradient_factor: tf.Tensor) -> None:
         """Update number `step`, from 1, with the summed gradients times `gradient_factor`. Clears the sums."""
-        settings = self._settings
-        for name, weight in self._weights.items():
-            tf.raw_ops.ResourceApplyAdam(
-                var=weight.handle,
-                m=self.moments[f"m/{name}"].handle,
-                v=self.moments[f"v/{name}"].handle,
-                beta1_power=settings.beta1**step,
-                beta2_power=settings.beta2**step,
-                lr=rate,
-                beta1=settings.beta1,
-                beta2=settings.beta2,
-                epsilon=settings.epsilon,
-                grad=self.gradients[name] * gradient_factor,
-            )
+        settings, gradients = self._settings, {name: read(x) * gradient_factor for name, x in self.gradients.items()}
+        constants = {name: tf.constant(getattr(settings, name), tf.float32) for name in ("beta1", "beta2", "epsilon")}
+        constants |= {f"{name}_power": constants[name] ** step for name in ("beta1", "beta2")}
+        if settings.weight_decay:
+            kept = 1 - rate * settings.weight_decay
+            for weight in self._weights.values():
+                if weight.shape.rank == 2:
+                    write(weight, read(weight) * kept)
+        if settings.muon:
+            self._apply_muon({x: gradients.pop(x) for x in list(gradients) if x.endswith("kernel")}, rate)
+        for name, gradient in gradients.items():
+            m, v = (self.moments[f"{kind}/{name}"].handle for kind in "mv")
+            tf.raw_ops.ResourceApplyAdam(var=self._weights[name].handle, m=m, v=v, lr=rate, grad=gradient, **constants)
         self.clear()
 
+    def _apply_muon(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor) -> None:
+        for shape in dict.fromkeys(tuple(x.shape) for x in gradients.values()):
+            names = [name for name, x in gradients.items() if tuple(x.shape) == shape]
+            momenta = [self.moments[f"m/{name}"] for name in names]
+            stacked = tf.stack([gradients[name] for name in names]), tf.stack([read(x) for x in momenta])
+            changes, renewed = map(tf.unstack, muon.change(*stacked, rate, self._dtype))
+            for name, momentum, change, value in zip(names, momenta, changes, renewed, strict=True):
+                tf.raw_ops.AssignSubVariableOp(resource=self._weights[name].handle, value=change)
+                write(momentum, value)
+
     def clear(self) -> None:
+        zeros = {shape: tf.zeros(shape) for shape in {tuple(x.shape) for x in self.gradients.values()}}
         for total in self.gradients.values():
-            total.assign(tf.zeros(total.shape))
+            write(total, zeros[tuple(total.shape)])

@@ -8,14 +8,14 @@ from xendec_tf.layers.loss import CHUNK_LOGITS
 from xendec_tf.layers.transformer import parameter_count
 from xendec_tf.training import hardware
 from xendec_tf.training.budget import Budget
-from xendec_tf.training.experiment import Experiment
+from xendec_tf.training.experiment import Experiment, gin_name
 
 
 def memory_estimate(experiment: Experiment, vocab_size: int, element_bytes: int, losses: int) -> int:
     """Bytes on each replica: weights with their sums and moments, one pass's activations, and the output layer."""
     model, budget = experiment.model, Budget.of(experiment.batching, experiment.training.objective)
     tokens, parameters = budget.micro_batch_rows * budget.row_length, parameter_count(model, vocab_size)
-    a_token = model.layers * (22 * model.width + 2 * model.ffn_width + 3 * model.heads * budget.row_length)
+    a_token = sum(model.depths) // 2 * (22 * model.width + 2 * model.ffn_width + 3 * model.heads * budget.row_length)
     logits = losses * tokens * vocab_size + min(tokens * vocab_size, CHUNK_LOGITS)
     return 16 * parameters + element_bytes * (parameters + tokens * a_token + logits)
 
@@ -32,15 +32,16 @@ def outline(experiment: Experiment) -> str:
     parameters = parameter_count(model, vocab_size)
     memory = memory_estimate(experiment, vocab_size, dtype.size, len(losses))
     rows = {
-        "objective": type(training.objective).__name__,
+        "objective": gin_name(type(training.objective)),
         "data": f"{languages[0] or '?'} to {languages[1] or '?'}, in {data.folder} ({state})",
         "run folder": str(experiment.run_dir),
-        "model": f"{model.layers} + {model.layers} layers, width {model.width}, FFN {model.ffn_width}, "
+        "model": f"{model.depths[0]} + {model.depths[1]} layers, width {model.width}, FFN {model.ffn_width}, "
         f"{model.heads} heads, dropout {model.dropout}; {parameters:,} parameters",
         "vocabulary": f"{vocab_size} pieces, {'one tied table' if model.tie_embeddings else 'three tables'}",
         "updates": str(training.steps),
         "learning rate": f"rises to {optimizer.rate(optimizer.warmup_updates - 1, model.width):.3g} at update "
-        f"{optimizer.warmup_updates}, then falls as 1/sqrt(n)",
+        f"{optimizer.warmup_updates}, then falls "
+        + (f"to 0 over the last {optimizer.cooling:.0%} of the run" if optimizer.cooling else "as 1/sqrt(n)"),
     }
     marks = sorted({0, training.steps // 20, training.steps // 10, training.steps // 5, training.steps})
     for name in training.objective.schedules(0):

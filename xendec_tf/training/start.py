@@ -11,7 +11,8 @@ from typing import Any
 from xendec_tf.core import ownership
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.corpus import Corpus
-from xendec_tf.data.stream import Stream, stored_streams
+from xendec_tf.data.selection import stored_streams
+from xendec_tf.data.stream import Stream
 from xendec_tf.storage import arrays, run_folder
 from xendec_tf.storage.checkpoints import OPTIMIZER, WEIGHTS, Checkpoints, Progress
 from xendec_tf.storage.run_folder import Run
@@ -31,9 +32,7 @@ def describe(experiment: Experiment, corpus: Corpus) -> Run:
         "Training.objective": gin_name(type(training.objective)),
         "Training.seed": training.seed,
         **experiment.objective_bindings(),
-        # The cursor counts rows, which these decide.
-        "Batching.row_length": batching.row_length,
-        "Batching.mono_ratio": batching.mono_ratio,
+        **{f"Batching.{name}": value for name, value in batching.order().items()},
     }
     protection = getattr(corpus, "protection", None)
     if protection:

@@ -1,23 +1,36 @@
 """The compiled parts of an update: accumulate micro-batches, all-reduce once, then apply or discard."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf.core.batch import Batch
+from xendec_tf.core.batch import EOS, Batch, Lengths, Packed, Pairs
 from xendec_tf.core.randomness import Key
-from xendec_tf.layers.transformer import Transformer, initialise
-from xendec_tf.method.learner import Learner
+from xendec_tf.layers import weights as naming
+from xendec_tf.layers.transformer import blank_network
+from xendec_tf.method.learner import Accumulator, Learner
 from xendec_tf.training import hardware
 from xendec_tf.training.experiment import Experiment
-from xendec_tf.training.optimizer import Adam, local_zeros
+from xendec_tf.training.optimizer import Adam, local_zeros, read, write
+from xendec_tf.training.replicas import traced_once
 
 _MAX_SUMS = 64
 
 graph = functools.partial(tf.function, autograph=False)
+
+
+class Totals(NamedTuple):
+    """An update, summed over its micro-batches and replicas."""
+
+    figures: dict[str, float]
+    gradient_norm: float
+    stop: bool  # whether any worker wants to
+    fault: str | None  # the first thing that is NaN or infinite; it spoils those that build on it
 
 
 class Step:
@@ -28,20 +41,34 @@ class Step:
     ) -> None:
         self.strategy, self.dtype, self._experiment = strategy, dtype, experiment
         self.objective, self._starts_word = experiment.training.objective, starts_word
+        xla = hardware.uses_xla(experiment.hardware)
         with strategy.scope():
-            self.network = Transformer(experiment.model, len(starts_word))
+            self.network = blank_network(experiment.model, len(starts_word))
             self.helper = self.objective.helper(experiment.model, len(starts_word))
-            self.weights = self.network.named_weights() | (self.helper.named_weights("helper/") if self.helper else {})
-            self.adam = Adam(experiment.optimizer, self.weights)
+            self.weights = self.network.named_weights()
+            self._build_helper()
+            self.weights |= naming.named_weights(self.helper, "helper/")
+            self.adam = Adam(experiment.optimizer, self.weights, dtype, xla)
             self._sums = local_zeros([_MAX_SUMS])
-        self._sum_names: list[str] = []
-        learn = graph(self._learn, jit_compile=True) if hardware.uses_xla(experiment.hardware) else self._learn
-        self._accumulate, self._reduce, self._apply, self._discard = map(
-            self._on_replicas, (learn, self._all_reduce, self.adam.apply, self.adam.clear)
+        self._names: tuple[list[str], list[str]] = [], []  # of the figures and the checks in `_sums`
+        self.breeds = True  # whether the objective leaves a family; known once it has been traced
+        self.learn = graph(self._learn, jit_compile=True) if xla else self._learn
+        state = [*self.weights.values(), *self.adam.gradients.values(), *self.adam.moments.values(), self._sums]
+        self._accumulate, self._apply = (
+            self._on_replicas(traced_once(strategy, function, state)) for function in (self.learn, self.adam.apply)
         )
+        self._reduce, self._discard = map(self._on_replicas, (self._all_reduce, self.adam.clear))
 
     def initialise(self, seed: int) -> None:
-        initialise(self.weights, seed)
+        naming.initialise(self.weights, seed)
+
+    def _build_helper(self) -> None:
+        """Keras' own layers make their weights at their first call."""
+        layers = [self.helper, *(member for _, member in naming.members(self.helper))]
+        if any(isinstance(layer, keras.layers.Layer) and not layer.built for layer in layers):
+            row = Packed(*(tf.constant([values]) for values in ([EOS, EOS], [1, 1], [0, 1])))
+            counts = dict.fromkeys(self.objective.token_counts(Lengths(*np.full((4, 1), 2))), _scalar(1))
+            self.learner(Batch(Pairs(row, row), Pairs(row, row), tf.constant(0, tf.int64)), _scalar(0), counts)
 
     def _on_replicas(self, function: Callable[..., Any]) -> Callable[..., Any]:
         # AutoGraph would spend seconds rewriting code that has no control flow on tensors.
@@ -53,31 +80,33 @@ class Step:
         batch: Batch,
         updates: tf.Tensor,
         counts: Mapping[str, tf.Tensor],
-        scale: tf.Tensor,
-        add: Callable[..., Any],
+        scale: tf.Tensor | float = 1.0,
+        accumulator: Accumulator | None = None,
     ) -> Learner:
-        """Runs the objective on one micro-batch. `add` receives each weight's gradients."""
-        starts_word = tf.constant(self._starts_word)
-        learner = Learner(
-            self.network, self.helper, starts_word, updates, counts, Key(batch.seed), self.dtype, scale, add
-        )
+        """Runs the objective on one micro-batch: its forward passes alone, without an `accumulator`."""
+        learnt = self.network, self.helper, list(self.weights.values()), self._experiment.model
+        given = tf.constant(self._starts_word), updates, counts, Key(batch.seed), self.dtype, scale
+        learner = Learner(*learnt, *given, accumulator)
         self.objective.run(batch, learner)
         return learner
 
     def _learn(self, batch: Batch, updates: tf.Tensor, counts: Mapping[str, tf.Tensor], scale: tf.Tensor) -> None:
-        sums = self.learner(batch, updates, counts, scale, self.adam.add).sums
-        self._sum_names = list(sums)
-        self._sums.assign_add(tf.pad(tf.stack(list(sums.values())), [[0, _MAX_SUMS - len(sums)]]))
+        learner = self.learner(batch, updates, counts, scale, self.adam)
+        self._names, self.breeds = (list(learner.sums), list(learner.checks)), learner.family is not None
+        sums = [*learner.sums.values(), *learner.checks.values()]
+        write(self._sums, read(self._sums) + tf.pad(tf.stack(sums), [[0, _MAX_SUMS - len(sums)]]))
 
     def _all_reduce(self, stop: tf.Tensor) -> tf.Tensor:
         totals = list(self.adam.gradients.values())
-        values = [tf.concat([[stop], self._sums], 0), *(tf.identity(total.value()) for total in totals)]
+        values = [tf.concat([[stop], read(self._sums)], 0), *map(read, totals)]
         if self.strategy.num_replicas_in_sync > 1:
+            values = [tf.identity(value) for value in values]
             values = tf.distribute.get_replica_context().all_reduce(tf.distribute.ReduceOp.SUM, values)
             for total, value in zip(totals, values[1:], strict=True):
-                total.assign(value)
-        self._sums.assign(tf.zeros([_MAX_SUMS]))
-        return tf.concat([[tf.linalg.global_norm(values[1:])], values[0]], 0)
+                write(total, value)
+        write(self._sums, tf.zeros([_MAX_SUMS]))
+        norm = tf.sqrt(2 * tf.reduce_sum(tf.stack([tf.nn.l2_loss(value) for value in values[1:]])))
+        return tf.concat([[norm], values[0]], 0)
 
     def accumulate(self, batches: Sequence[Batch], updates: int, counts: Mapping[str, int], scale: float = 1.0) -> None:
         """Adds the gradients of one micro-batch for each of this worker's replicas."""
@@ -85,13 +114,15 @@ class Step:
         spread = self.strategy.experimental_distribute_values_from_function(lambda _: next(local))
         self._accumulate(spread, _scalar(updates), {name: _scalar(n) for name, n in counts.items()}, _scalar(scale))
 
-    def reduce(self, stop: bool = False) -> tuple[dict[str, float], float, bool]:
-        """The update's one all-reduce. Returns the objective's figures, the gradient's norm, and anyone's `stop`."""
+    def reduce(self, stop: bool = False) -> Totals:
+        """The update's one all-reduce."""
         norm, stops, *sums = self.strategy.experimental_local_results(self._reduce(_scalar(stop)))[0].numpy().tolist()
-        return dict(zip(self._sum_names, sums, strict=False)), norm, stops > 0
+        figures, checks = self._names
+        checked = [*zip(checks, sums[len(figures) :], strict=False), ("the gradient of the total loss", norm)]
+        fault = next((name for name, value in checked if not math.isfinite(value)), None)
+        return Totals(dict(zip(figures, sums, strict=False)), norm, stops > 0, fault)
 
-    def apply(self, updates: int, gradient_factor: float = 1.0) -> None:
-        rate = self._experiment.optimizer.rate(updates, self._experiment.model.width)
+    def apply(self, updates: int, rate: float, gradient_factor: float = 1.0) -> None:
         self._apply(_scalar(updates + 1), _scalar(rate), _scalar(gradient_factor))
 
     def discard(self) -> None:

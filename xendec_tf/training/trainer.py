@@ -16,7 +16,8 @@ from xendec_tf.core import ownership
 from xendec_tf.core.errors import UserError
 from xendec_tf.core.runtime import import_tensorflow
 from xendec_tf.data.corpus import Corpus, is_prepared
-from xendec_tf.data.stream import Stream, open_stream
+from xendec_tf.data.selection import open_stream
+from xendec_tf.data.stream import Stream
 from xendec_tf.storage.checkpoints import Progress
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.training import config, hardware, origin, start

@@ -34,18 +34,19 @@ class Updater:
         scale = progress.loss_scale if self._scaled else 1.0
         for batches in work.rounds:
             step.accumulate(batches, progress.step, work.counts, scale)
-        figures, norm, stop = step.reduce(wants_stop())
+        figures, norm, stop, fault = step.reduce(wants_stop())
         progress.cursor = work.end
-        if not (math.isfinite(norm) and math.isfinite(figures["loss"])):
+        if fault:
             step.discard()
-            self._skip(figures)
+            self._skip(fault, overflowed=self._scaled and math.isfinite(figures["loss"]))
             return None, stop
 
-        norm, limit = norm / scale, self._experiment.optimizer.clip_norm
-        step.apply(progress.step, (limit / norm if limit and norm > limit else 1.0) / scale)
-        figures = {name: value for name, value in figures.items() if not name.startswith("probe/")}
-        figures["gradient_norm"] = norm
-        figures["learning_rate"] = self._experiment.optimizer.rate(progress.step, self._experiment.model.width)
+        optimizer = self._experiment.optimizer
+        norm, limit = norm / scale, optimizer.clip_norm
+        rate = optimizer.rate(progress.step, self._experiment.model.width, fraction_done)
+        step.apply(progress.step, rate, (limit / norm if limit and norm > limit else 1.0) / scale)
+        figures |= {"gradient_norm": norm, "learning_rate": rate}
+        figures |= {f"padding/{name}": share for name, share in work.padding.items()}
         progress.step, progress.final_bleu, self._faults = progress.step + 1, None, 0
         if self._scaled:
             figures["loss_scale"] = scale
@@ -54,18 +55,13 @@ class Updater:
                 progress.loss_scale, progress.updates_at_scale = min(MAX_SCALE, 2 * scale), 0
         return figures, stop
 
-    def _skip(self, figures: dict[str, float]) -> None:
+    def _skip(self, broken: str, overflowed: bool) -> None:
         progress = self._progress
         progress.skipped_updates += 1
-        if self._scaled and math.isfinite(figures["loss"]) and progress.loss_scale > 1:
+        if overflowed and progress.loss_scale > 1:
             progress.loss_scale, progress.updates_at_scale = progress.loss_scale / 2, 0
             return
-        # Figures are in the order of the passes, and a fault in one spoils those that build on it.
-        broken = [name.split("/") for name, value in figures.items() if "/" in name and not math.isfinite(value)]
-        kind, term = broken[0] if broken else ("probe", "total")
-        fault = (
-            f"update {progress.step + 1}: the {'gradient of the ' * (kind == 'probe')}{term} loss is NaN or infinite"
-        )
+        fault = f"update {progress.step + 1}: {broken} is NaN or infinite"
         self._faults += 1
         if self._faults >= self._experiment.training.max_faults:
             raise UserError(

@@ -47,11 +47,7 @@ class RunEngine(GraphEngine):
     def __init__(self, networks: Sequence[Transformer], decoding: Decoding) -> None:
         self._networks, self._decoding = list(networks), decoding
         self._searches: dict[tuple[int, int | None], Callable[..., beam.Found]] = {}
-        self.force = traced(functools.partial(scoring.force, self._members), PADDED * 2)
-
-    @property
-    def _members(self) -> Any:
-        return self._networks[0] if len(self._networks) == 1 else self._networks
+        self.force = traced(functools.partial(scoring.force, self._networks), PADDED * 2)
 
     @property
     def model(self) -> Transformer:
@@ -67,7 +63,7 @@ class RunEngine(GraphEngine):
     def searcher(self, width: int, top_k: int | None = None) -> Callable[..., beam.Found]:
         """The graph for one kind of search. A `top_k` means sampling."""
         if (width, top_k) not in self._searches:
-            members, decoding = self._members, dataclasses.replace(self._decoding, beam_size=width)
+            members, decoding = self._networks, dataclasses.replace(self._decoding, beam_size=width)
 
             def search(ids: tf.Tensor, lengths: tf.Tensor, *chance: tf.Tensor) -> beam.Found:
                 restrict = None if top_k is None else sampling.draw(chance[0], chance[1], top_k)

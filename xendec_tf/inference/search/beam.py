@@ -1,20 +1,15 @@
-"""Beam search with a key and value cache. B sentences have K hypotheses each, of which A sentences are still open."""
+"""Beam search. B sentences have K hypotheses each, of which A sentences are still open."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf.core import rows
 from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS
 from xendec_tf.core.decoding import Decoding
-from xendec_tf.core.mixture import Mixture
-from xendec_tf.layers.architecture import INFERENCE
-from xendec_tf.layers.attention import Memory, attention_bias
-from xendec_tf.layers.stacks import embed
-from xendec_tf.layers.transformer import Transformer
+from xendec_tf.inference.search.scoring import pooled
 
 IMPOSSIBLE = -1e9
 _GROUP = 64
@@ -31,21 +26,22 @@ class Found(NamedTuple):
     scores: tf.Tensor  # [B, K]
 
 
-class _Open(NamedTuple):
-    """What the search holds for the sentences that are still open. Every first dimension is A."""
+class Decoder(Protocol):
+    """All that search asks of a model. A state is a nest of tensors, with `follow(parents)` and `keep(sentences)`."""
 
-    sentences: tf.Tensor
-    past: list[Memory]  # K slots for each position so far
-    source: list[Memory]
-    source_bias: tf.Tensor
+    def encode(self, source: tf.Tensor) -> Any: ...
+
+    def start(self, encoded: Any, hypotheses: int) -> Any: ...
+
+    def step(self, state: Any, ids: tf.Tensor) -> tuple[tf.Tensor, Any]: ...
 
 
 class _Beams(NamedTuple):
-    """Unfinished hypotheses. Every first dimension is A K."""
+    """The unfinished hypotheses."""
 
-    ids: tf.Tensor  # BOS, and the pieces so far
-    log_probabilities: tf.Tensor
-    lineage: tf.Tensor  # attention's bias over the slots of `past`: 0 at the hypothesis's ancestors
+    sentences: tf.Tensor  # [A]
+    ids: tf.Tensor  # [A, K, t]: BOS, and the pieces so far
+    log_probabilities: tf.Tensor  # [A, K]
 
 
 def penalised(log_probability: tf.Tensor, length: tf.Tensor, exponent: float) -> tf.Tensor:
@@ -53,71 +49,61 @@ def penalised(log_probability: tf.Tensor, length: tf.Tensor, exponent: float) ->
 
 
 def search(
-    network: Transformer, ids: tf.Tensor, lengths: tf.Tensor, decoding: Decoding, restrict: Restriction | None = None
+    decoders: Sequence[Decoder],
+    ids: tf.Tensor,
+    lengths: tf.Tensor,
+    decoding: Decoding,
+    restrict: Restriction | None = None,
 ) -> Found:
-    """Translates padded sources [B, I].
+    """Translates padded sources [B, I]. Several decoders are an ensemble.
 
     Each sentence has its own length cap and its own end, so its batch-mates do not matter. It ends when K hypotheses
     have finished and no open one scores above the best of them. K = 1 is greedy search.
     """
-    beam, count, model = decoding.beam_size, tf.shape(ids)[0], network.model
+    beam, count = decoding.beam_size, tf.shape(ids)[0]
     caps = tf.cast(decoding.output_ratio * tf.cast(lengths, tf.float32), tf.int32) + decoding.output_margin
-    packed = rows.one_a_row(ids, lengths)
-    embedded = embed(network.source_table, Mixture.of(packed))
-    encoded = network.encoder(embedded, packed.segments, packed.positions, mode=INFERENCE)
-    bias = attention_bias(tf.ones([count, 1], tf.int32), packed.segments)
-    empty = tf.zeros([count, model.heads, 0, model.width // model.heads])
-    own_slot, table = IMPOSSIBLE * (1 - tf.eye(beam)), tf.convert_to_tensor(network.output_table)
 
-    def advance(position: tf.Tensor, opened: _Open, beams: _Beams, found: Found) -> tuple:
-        last = tf.gather(network.target_table, beams.ids[:, -1]) * math.sqrt(model.width)
-        lineage = tf.concat([beams.lineage, tf.tile(own_slot, [tf.size(opened.sentences), 1])], 1)
-        own_bias = tf.reshape(lineage, [-1, 1, beam, (position + 1) * beam])
-        states, past = network.decoder.step(last, position, opened.past, own_bias, opened.source, opened.source_bias)
-        opened = opened._replace(past=past)
-        at_cap = position + 1 >= tf.gather(caps, opened.sentences)
-        scores = _allowed(tf.nn.log_softmax(network.logits(states, table)), position, tf.repeat(at_cap, beam))
+    def advance(position: tf.Tensor, states: list[Any], beams: _Beams, found: Found) -> tuple:
+        last = tf.reshape(beams.ids[:, :, -1], [-1, beam])
+        each, stepped = zip(*(x.step(state, last) for x, state in zip(decoders, states, strict=True)), strict=True)
+        at_cap = position + 1 >= tf.gather(caps, beams.sentences)
+        scores = _allowed(pooled(each), position, tf.repeat(at_cap, beam))
         if restrict:
-            scores = restrict(scores, opened.sentences, position)
+            scores = restrict(scores, beams.sentences, position)
         totals, parents, pieces = _candidates(scores, beams.log_probabilities, beam)
+        longer = tf.concat([tf.gather(beams.ids, parents, batch_dims=1), pieces[:, :, None]], 2)
 
         # Only an EOS among the K best candidates finishes; the 2 K best always hold K others, which go on.
         ends = tf.equal(pieces, EOS)
         final = penalised(totals, position + 1, decoding.length_penalty)
         ended = tf.where(ends & (totals > IMPOSSIBLE / 2), final, IMPOSSIBLE)[:, :beam]
-        finished_ids = tf.pad(tf.gather(beams.ids[:, 1:], parents[:, :beam]), [[0, 0], [0, 0], [0, 1]], "CONSTANT", EOS)
-        found, best = _record(found, opened.sentences, finished_ids, ended)
+        found, best = _record(found, beams.sentences, longer[:, :beam, 1:], ended)
         totals, chosen = tf.math.top_k(tf.where(ends, 2 * IMPOSSIBLE, totals), beam)
+        states = [state.follow(tf.gather(parents, chosen, batch_dims=1)) for state in stepped]
+        beams = _Beams(beams.sentences, tf.gather(longer, chosen, batch_dims=1), totals)
 
         hopeful = penalised(totals[:, 0], position + 1, decoding.length_penalty) > best[:, 0]
         stays = ~at_cap & (totals[:, 0] > IMPOSSIBLE / 2) & (hopeful | (best[:, -1] <= IMPOSSIBLE))
-        staying = tf.where(stays)[:, 0]
-        parents, pieces = (tf.gather(x, chosen, batch_dims=1) for x in (parents, pieces))
-        parents, pieces, totals = (tf.reshape(tf.gather(x, staying), [-1]) for x in (parents, pieces, totals))
-        longer = tf.concat([tf.gather(beams.ids, parents), pieces[:, None]], 1)
-        remaining = tf.cond(tf.reduce_all(stays), lambda: opened, lambda: _gather(opened, staying))
-        return position + 1, remaining, _Beams(longer, totals, tf.gather(lineage, parents)), found
 
-    state = (
+        def without_finished() -> tuple:
+            staying = tf.where(stays)[:, 0]
+            return [state.keep(staying) for state in states], _Beams(*(tf.gather(x, staying) for x in beams))
+
+        return position + 1, *tf.cond(tf.reduce_all(stays), lambda: (states, beams), without_finished), found
+
+    first = tf.tile([[0.0] + [IMPOSSIBLE] * (beam - 1)], [count, 1])
+    loop = (
         tf.constant(0),
-        _Open(tf.range(count), [Memory(empty, empty)] * model.layers, network.decoder.remember(encoded, count), bias),
-        _Beams(
-            tf.fill([count * beam, 1], BOS),
-            tf.tile([0.0] + [IMPOSSIBLE] * (beam - 1), [count]),
-            tf.zeros([count * beam, 0]),
-        ),
+        [decoder.start(decoder.encode(ids), beam) for decoder in decoders],
+        _Beams(tf.range(count), tf.fill([count, beam, 1], BOS), first),
         Found(
             tf.zeros([count, beam, tf.reduce_max(caps)], tf.int32),
             tf.zeros([count, beam], tf.int32),
             tf.fill([count, beam], IMPOSSIBLE),
         ),
     )
-    shapes = tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), state)
-    return tf.while_loop(lambda _, opened, *__: tf.size(opened.sentences) > 0, advance, state, shapes)[-1]
-
-
-def _gather(structure: Any, indices: tf.Tensor) -> Any:
-    return tf.nest.map_structure(lambda x: tf.gather(x, indices), structure)
+    shapes = tf.nest.map_structure(lambda x: tf.TensorShape([None] * x.shape.rank), loop)
+    return tf.while_loop(lambda _, __, beams, ___: tf.size(beams.sentences) > 0, advance, loop, shapes)[-1]
 
 
 def _allowed(scores: tf.Tensor, position: tf.Tensor, at_cap: tf.Tensor) -> tf.Tensor:
@@ -143,12 +129,11 @@ def top_k(scores: tf.Tensor, k: int) -> tuple[tf.Tensor, tf.Tensor]:
 
 
 def _candidates(scores: tf.Tensor, so_far: tf.Tensor, beam: int) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """The 2 K best continuations of each sentence, [A, 2 K]: total log-probability, row of the parent, and piece."""
+    """The 2 K best continuations of each sentence, [A, 2 K]: total log-probability, parent, and piece."""
     each = min(beam + 1, scores.shape[1])
     best, pieces = top_k(scores, each)
-    totals, places = tf.math.top_k(tf.reshape(best + so_far[:, None], [-1, beam * each]), 2 * beam)
-    places += tf.range(tf.shape(places)[0])[:, None] * beam * each
-    return totals, places // each, tf.gather(tf.reshape(pieces, [-1]), places)
+    totals, places = tf.math.top_k(tf.reshape(best + tf.reshape(so_far, [-1, 1]), [-1, beam * each]), 2 * beam)
+    return totals, places // each, tf.gather(tf.reshape(pieces, [-1, beam * each]), places, batch_dims=1)
 
 
 def _record(found: Found, sentences: tf.Tensor, ids: tf.Tensor, scores: tf.Tensor) -> tuple[Found, tf.Tensor]:

@@ -1,5 +1,7 @@
 """Teacher forcing: the model's opinion of given pairs."""
 
+import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -14,16 +16,30 @@ class Forced(NamedTuple):
     attention: tf.Tensor  # [B, J, I]
 
 
+def pooled(log_probabilities: Sequence[tf.Tensor]) -> tf.Tensor:
+    """An ensemble's probability is the mean of its members'."""
+    if len(log_probabilities) == 1:
+        return log_probabilities[0]
+    return tf.reduce_logsumexp(tf.stack(log_probabilities), 0) - math.log(len(log_probabilities))
+
+
 def force(
-    network: Transformer, source: tf.Tensor, source_lengths: tf.Tensor, target: tf.Tensor, target_lengths: tf.Tensor
+    networks: Sequence[Transformer],
+    source: tf.Tensor,
+    source_lengths: tf.Tensor,
+    target: tf.Tensor,
+    target_lengths: tf.Tensor,
 ) -> Forced:
     labels = rows.one_a_row(target, target_lengths)
-    forward = network(
-        source=Mixture.of(rows.one_a_row(source, source_lengths)), decoder_input=Mixture.of(rows.decoder_input(labels))
-    )
+    inputs = Mixture.of(rows.one_a_row(source, source_lengths)), Mixture.of(rows.decoder_input(labels))
     # Logits for real positions only: one long target must not cost a batch of padding times V.
     real = tf.where(tf.reshape(rows.is_real(labels), [-1]))[:, 0]
-    logits = network.logits(tf.gather(forward.states, real))
-    losses = tf.nn.sparse_softmax_cross_entropy_with_logits(tf.gather(tf.reshape(target, [-1]), real), logits)
+    pieces, each, attention = tf.gather(tf.reshape(target, [-1]), real), [], []
+    for network in networks:
+        forward = network.forward(*inputs)
+        logits = network.logits(tf.gather(forward.states, real))
+        each.append(-tf.nn.sparse_softmax_cross_entropy_with_logits(pieces, logits))
+        attention.append(forward.attention)
     sentence = tf.cast(real, tf.int32) // tf.shape(target)[1]
-    return Forced(-tf.math.unsorted_segment_sum(losses, sentence, tf.shape(target)[0]), forward.attention)
+    total = tf.math.unsorted_segment_sum(pooled(each), sentence, tf.shape(target)[0])
+    return Forced(total, tf.add_n(attention) / len(attention))

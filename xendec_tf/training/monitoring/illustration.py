@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from xendec_tf.core.batch import Packed
 from xendec_tf.data.stream import Cursor, Stream
-from xendec_tf.method.offspring import Family
+from xendec_tf.method.crossover import Family
 from xendec_tf.text.vocabulary import WORD_START, Vocabulary
 from xendec_tf.training.step import Step, graph
 
@@ -36,16 +36,13 @@ class Illustrator:
 
         @graph
         def family(updates: tf.Tensor) -> Family | None:
-            # Nothing takes the gradients, so the graph keeps the forward passes alone.
             tensors = tf.nest.map_structure(lambda x: x if x is None else tf.constant(x), batch)
-            return step.learner(tensors, updates, counts, tf.constant(1.0), lambda *_: tf.no_op()).exhibits.get(
-                "family"
-            )
+            return step.learner(tensors, updates, counts).family
 
         return family
 
     def show(self, board: "Board", step: int) -> None:
-        family = self._family(tf.constant(step, tf.float32))
+        family = self._family(tf.constant(step, tf.float32)) if self._step.breeds else None
         if family is None:
             return
         from xendec_tf.training.monitoring import pictures  # Matplotlib takes a second to import

@@ -87,7 +87,7 @@ class Monitor(contextlib.AbstractContextManager):
         row = dict(figures, seconds_per_step=self._seconds / self._updates, tokens_per_second=speed)
         row |= {f"schedule/{name}": x for name, x in self._training.objective.schedules(progress.step - 1).items()}
         for name, count in counts.items():
-            row |= {f"tokens/{name}": count, f"padding/{name}": 1 - count / self._budget.tokens}
+            row |= {f"tokens/{name}": count}
         self._write(
             row | {"budget": self._budget.tokens, "epoch": progress.cursor[0], "skipped": progress.skipped_updates}
         )

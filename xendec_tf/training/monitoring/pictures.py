@@ -5,7 +5,7 @@ import io
 import numpy as np
 from matplotlib.figure import Figure
 
-from xendec_tf.method.offspring import Family
+from xendec_tf.method.crossover import Family
 
 _COLOURS = "#1f77b4", "#ff7f0e"
 

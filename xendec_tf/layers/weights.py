@@ -1,0 +1,107 @@
+"""The names that weights are stored under, and their first values."""
+
+import contextlib
+import contextvars
+import types
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+_BLANK = contextvars.ContextVar("blank", default=False)
+# Where Keras and TensorFlow list a layer's members once more, or keep what is no part of it.
+_KERAS_FIELDS = "_", "optimizer", "history"
+_OPAQUE = type, types.ModuleType, tf.Tensor, tf.Variable, tf.types.experimental.PolymorphicFunction
+
+
+class Layer(keras.layers.Layer):
+    """Built when made. Its weights are float32, and it computes in the dtype of its input.
+
+    The names given to layers and weights are the checkpoint format: decoder/layer_0/ffn/inner/kernel.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"dtype": "float32", "autocast": False})
+        self.stored_name: str | None = kwargs.get("name")
+        self.built = True
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        keras.saving.register_keras_serializable("xendec_tf")(cls)
+
+    def weight(self, name: str, *shape: int) -> keras.Variable:
+        def draw(shape: tuple[int, ...], dtype: object) -> np.ndarray:
+            return _first_value(f"{self.name}/{name}", shape, np.random)
+
+        return self.add_weight(name=name, shape=shape, initializer="zeros" if _BLANK.get() else draw)
+
+    def named_weights(self, prefix: str = "") -> dict[str, tf.Variable]:
+        return named_weights(self, prefix)
+
+
+@contextlib.contextmanager
+def left_blank() -> Iterator[None]:
+    """Layers made here start at zero, for a caller that is about to set every weight."""
+    token = _BLANK.set(True)
+    try:
+        yield
+    finally:
+        _BLANK.reset(token)
+
+
+def members(holder: object, prefix: str = "") -> Iterator[tuple[str, keras.Variable | keras.layers.Layer]]:
+    """Every layer and variable below `holder`, with its path, through lists and plain objects too.
+
+    Keras misses those in plain objects, and numbers unnamed layers in order of creation. Here these go by attribute.
+    """
+    seen = {id(holder)}
+
+    def below(parent: Any, path: str, beside: str) -> Iterator[tuple[str, Any]]:
+        if isinstance(parent, list | tuple | Mapping):
+            held = list(parent.items() if isinstance(parent, Mapping) else enumerate(parent))
+        else:
+            held = list(getattr(parent, "__dict__", {}).items())
+            if isinstance(parent, keras.layers.Layer):
+                held = [(x.name, x) for x in parent._trainable_variables] + [
+                    x for x in held if not x[0].startswith(_KERAS_FIELDS)
+                ]
+                held += enumerate(parent._layers)  # those under private names
+            beside = path
+        for attribute, member in held:
+            if id(member) in seen or isinstance(member, _OPAQUE):
+                continue
+            seen.add(id(member))
+            if isinstance(member, keras.Variable):
+                yield f"{path}{attribute}", member
+                continue
+            own = beside + member.stored_name if getattr(member, "stored_name", None) else f"{path}{attribute}"
+            if isinstance(member, keras.layers.Layer):
+                yield own, member
+            yield from below(member, f"{own}/", beside)
+
+    return below(holder, prefix, prefix)
+
+
+def named_weights(holder: object, prefix: str = "") -> dict[str, tf.Variable]:
+    return {path: x.value for path, x in members(holder, prefix) if isinstance(x, keras.Variable) and x.trainable}
+
+
+def initialise(weights: Mapping[str, tf.Variable], seed: int) -> None:
+    """Draws each weight from the seed and its name, so that all workers agree without talking."""
+    for name, weight in weights.items():
+        weight.assign(_first_value(name, tuple(weight.shape), np.random.RandomState([seed, zlib.crc32(name.encode())])))
+
+
+def _first_value(path: str, shape: tuple[int, ...], random: Any) -> np.ndarray:
+    if len(shape) < 2:
+        value = np.full(shape, float(path.endswith("gamma")))
+    elif path.endswith("kernel"):  # Glorot's, at half the variance in attention
+        gain = 2**-0.5 if path.split("/")[-2] in ("query", "key", "value", "out") else 1
+        limit = np.sqrt(6 / sum(shape)) * gain
+        value = random.uniform(-limit, limit, shape)
+    else:
+        value = random.normal(0, shape[1] ** -0.5, shape)
+    return value.astype(np.float32)
