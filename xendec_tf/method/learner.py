@@ -123,7 +123,7 @@ class Learner:
         self, name: str, states: tf.Tensor, layer: Sequence[tf.Variable], labels: Sequence[Label], weight: float
     ) -> Loss:
         scale = tf.math.divide_no_nan(weight * self.loss_scale, self.token_counts[name])
-        with tf.control_dependencies([states]):
+        with tf.control_dependencies([states] if self.accumulator else []):
             return cross_entropy(states, layer[0], layer[1], labels, self.model.label_smoothing, scale)
 
     def _report_loss(self, name: str, loss: Loss, weight: float) -> None:
