@@ -4,6 +4,7 @@ import collections
 import csv
 import itertools
 import random
+import re
 
 import numpy as np
 import pytest
@@ -13,8 +14,8 @@ from hypothesis import strategies as st
 from tests import support
 from tests.data.corpora import LANGUAGES, decoded, flags, write_pairs
 from tests.support import lines, succeed
-from xendec_tf.data.cleaning.bags import Bags, Line, ngrams
 from xendec_tf.data.cleaning.cleaner import Cleaner
+from xendec_tf.data.cleaning.wording import blocks
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.text.reader import normalise
 
@@ -121,19 +122,24 @@ def test_a_language_that_py3langid_lacks_is_cleaned_by_the_corpus_alone(demo_tex
     assert reasons[:3] == ["copy", "swapped", "misaligned"] and reasons.count("") > 985
 
 
-@given(st.lists(st.lists(st.sampled_from("abcde"), max_size=6), max_size=8), st.randoms())
-def test_bags_are_sets(rows, chance):
-    others = chance.sample(rows, len(rows))
-    one, other = Bags.of(rows), Bags.of(others)
-    assert one.sizes.tolist() == [len(set(row)) for row in rows]
-    assert one.sums(one.shared(other)).tolist() == [len({*x} & {*y}) for x, y in zip(rows, others, strict=True)]
+def plain_words(text):
+    """The words of `Wording`, found the slow way."""
+    return [x[1] or x[2] for x in re.finditer("([abé]+)|(?=(語{1,2})).", text.replace("_", "").lower())]
 
 
-@given(st.lists(st.text("abé 語.", max_size=12), max_size=6))
-def test_ngrams_stay_within_their_line(texts):
-    parsed = [Line.of(text) for text in texts]
-    padded = [f" {' '.join(line.words)} " for line in parsed]
-    assert ngrams(parsed, 3).sizes.tolist() == [len({x[n : n + 3] for n in range(len(x) - 2)}) for x in padded]
+@given(st.lists(st.tuples(*[st.text("aAbé_ 語.1", max_size=14)] * 2), min_size=1, max_size=6))
+def test_words_signs_and_ngrams_are_those_that_plain_python_finds(pairs):
+    ((source, target),) = blocks(pairs)
+    words = [(plain_words(x), plain_words(y)) for x, y in pairs]
+    assert source.spelt(source.lines >= 0) == {n: " ".join(x) for n, (x, _) in enumerate(words) if x}
+    assert source.same_words(target).tolist() == [x == y for x, y in words]
+    assert source.words.sums(source.words.shared(target.words)).tolist() == [len({*x} & {*y}) for x, y in words]
+    texts = [text.replace("_", "").lower() for text, _ in pairs]
+    assert source.signs().sizes.tolist() == [len({*re.findall(r"1+|\.", text)}) for text in texts]
+    padded = [f" {' '.join(re.findall('[abé語]+', text))} " for text in texts]
+    for size in (3, 4):
+        expected = [len({text[n : n + size] for n in range(len(text) - size + 1)}) for text in padded]
+        assert source.ngrams(size).sizes.tolist() == expected
 
 
 def test_any_text_gets_a_verdict():

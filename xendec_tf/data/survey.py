@@ -7,6 +7,7 @@ import random
 
 from xendec_tf.core.errors import UserError
 from xendec_tf.data import held_out
+from xendec_tf.data.cleaning.cleaner import Cleaner
 from xendec_tf.data.filters import Judge, Passed, Row, Sieve, describe
 from xendec_tf.data.inputs import Inputs, reservoir
 from xendec_tf.data.settings import Data
@@ -55,8 +56,6 @@ def _sifted(samples: list[list[Row]], sets: held_out.Sets, data: Data, judge: Ju
 
 
 def _judge(samples: list[Passed], data: Data) -> Judge:
-    from xendec_tf.data.cleaning.cleaner import Cleaner  # only here, since its tables of letters take time to build
-
     pairs = list(dict.fromkeys(pair for sample in samples for pair in sample.texts))
     log.info("Learning from %s pairs which to drop", f"{len(pairs):,}")
     return Cleaner(pairs, (data.source_lang, data.target_lang)).reasons

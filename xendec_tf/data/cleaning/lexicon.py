@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from xendec_tf.data.cleaning.bags import BITS, Bags
+from xendec_tf.data.cleaning.bags import BITS, Bags, slots, table
 from xendec_tf.data.sentences import spans
 
 _TABLE_BITS = 23
@@ -19,9 +19,7 @@ class _Links:
         across = target.sizes[source.lines]
         starts = np.cumsum(target.sizes) - target.sizes
         self.ends = np.repeat(np.arange(len(across)), across), spans(starts[source.lines], across)
-        both = (source.ids[self.ends[0]] << BITS | target.ids[self.ends[1]]).astype(np.uint64)
-        both *= np.uint64(0x9E3779B97F4A7C15)
-        self.slots = (both >> np.uint64(64 - _TABLE_BITS)).astype(np.intp)
+        self.slots = slots(source.ids[self.ends[0]] << BITS | target.ids[self.ends[1]], _TABLE_BITS)
 
     def sums(self, side: int, values: np.ndarray) -> np.ndarray:
         """Of a value for each link, by word."""
@@ -30,7 +28,10 @@ class _Links:
 
 class Lexicon:
     def __init__(self, blocks: list[tuple[Bags, Bags]]) -> None:
-        self._seen = [sum(block[side].counts() for block in blocks) for side in range(2)]
+        self._seen = table(), table()
+        for source, target in blocks:
+            source.count_in(self._seen[0])
+            target.count_in(self._seen[1])
         self._pairs = sum(source.count for source, _ in blocks)
         self._table = np.zeros(0, np.float32)
         for _ in range(_ROUNDS):

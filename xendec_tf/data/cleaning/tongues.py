@@ -1,13 +1,14 @@
 """Which language a line is in: by the corpus's own two sides, and by py3langid for any third."""
 
-import itertools
 import logging
 from collections.abc import Sequence
 
 import numpy as np
 import py3langid
 
-from xendec_tf.data.cleaning.bags import Bags, Line, Pair, ngrams, words
+from xendec_tf.data.cleaning.bags import Bags, table
+from xendec_tf.data.cleaning.wording import Block, Wording, among, blocks
+from xendec_tf.data.filters import Text
 from xendec_tf.text import languages
 from xendec_tf.text.reader import chunks
 
@@ -17,8 +18,9 @@ _SMOOTHING = 0.5
 _GRAM = 4
 _OTHER_CASE = 2.0  # the most that "windows" says of "Windows", in nats
 _NEUTRAL = 0.3
+_NAME_WORDS = 3
 _DOUBT = 1.0
-_FEW_NEW = 0.34  # a line with no more new words is not worth the time
+_FEW_NEW = 0.34  # a line with no more new words is not worth py3langid's time
 _TEACHERS = 10_000
 _LABELS = {"nb": "no", "fil": "tl"}  # py3langid's, where they differ
 
@@ -26,73 +28,56 @@ _LABELS = {"nb": "no", "fil": "tl"}  # py3langid's, where they differ
 class Sides:
     """Naive Bayes over words and over n-grams, of the source's language against the target's."""
 
-    def __init__(self, pairs: Sequence[Pair]) -> None:
-        sides = [source for source, _ in pairs], [target for _, target in pairs]
-        self._learnt = {(source.text, target.text) for source, target in pairs}
-        self._words, self._cased, self._grams = (
-            [sum((bags(block).counts() for block in chunks(side, 5000)), bags([]).counts()) for side in sides]
-            for bags in (words, _cased_words, _grams)
-        )
+    def __init__(self, pairs: Sequence[Text]) -> None:
+        self._learnt = set(map(hash, pairs))
+        self._words, self._cased, self._grams = ((table(), table()) for _ in range(3))
+        for block in blocks(pairs):
+            for side, wording in enumerate(block):
+                wording.words.count_in(self._words[side])
+                Bags.of(wording.lines, wording.cased_ids, wording.count).count_in(self._cased[side])
+                wording.ngrams(_GRAM).count_in(self._grams[side])
 
-    def swapped(self, pairs: Sequence[Pair]) -> np.ndarray:
+    def swapped(self, block: Block) -> np.ndarray:
         """How much likelier each pair is the other way round, in nats. What a pair itself taught is taken out."""
-        sides, odds = ([source for source, _ in pairs], [target for _, target in pairs]), np.zeros(len(pairs))
-        learnt = np.array([(source.text, target.text) in self._learnt for source, target in pairs], bool)
+        learnt, odds = among(block, self._learnt), np.zeros(block[0].count)
         # A character stands in several n-grams, so they say the same thing that many times.
-        for counts, bags, weight in ((self._words, words, 1), (self._grams, _grams, 1 / _GRAM)):
-            both = bags(sides[0]), bags(sides[1])
+        for counts, both, weight in (
+            (self._words, [side.words for side in block], 1),
+            (self._grams, [side.ngrams(_GRAM) for side in block], 1 / _GRAM),
+        ):
             for side, (own, other) in enumerate((both, both[::-1])):
                 here, there = counts[side][own.ids] - learnt[own.lines], counts[1 - side][own.ids]
                 odds += weight * own.sums(np.log((there + _SMOOTHING) / (here + _SMOOTHING)) * ~own.shared(other))
         return odds
 
-    def lean(self, lines: Sequence[Line]) -> np.ndarray:
-        """How much more the words belong to the source than to the target, in nats. A name belongs to both or none."""
-        each = [Line.of(word) for line in lines for word in line.cased]
-        leans = np.split(self._lean(each), np.cumsum([len(line.cased) for line in lines], dtype=int))
-        return np.array([0 if _is_name(line, own) else own.sum() for line, own in zip(lines, leans, strict=False)])
-
-    def _lean(self, lines: Sequence[Line]) -> np.ndarray:
-        found = []
-        for (source, target), bags, limit in (
-            (self._words, words(lines), _OTHER_CASE),
-            (self._cased, _cased_words(lines), np.inf),
-        ):
-            ratio = (source[bags.ids] + _SMOOTHING) / (target[bags.ids] + _SMOOTHING)
-            found.append(bags.sums(np.log(ratio).clip(-limit, limit)))
-        return np.mean(found, 0)
-
-
-def _is_name(line: Line, leans: np.ndarray) -> bool:
-    """As "New York": a few capitalised words, of which one is the same in both languages."""
-    return 1 < len(leans) <= 3 and not any(x[0].islower() for x in line.cased) and np.abs(leans).min() < _NEUTRAL
-
-
-def _cased_words(lines: Sequence[Line]) -> Bags:
-    return Bags.of([line.cased for line in lines])
-
-
-def _grams(lines: Sequence[Line]) -> Bags:
-    return ngrams(lines, _GRAM)
+    def lean(self, wording: Wording) -> np.ndarray:
+        """How much more the words belong to the source than to the target, in nats. A term belongs to both or none."""
+        lower, cased = (
+            np.log((source[ids] + _SMOOTHING) / (target[ids] + _SMOOTHING))
+            for (source, target), ids in ((self._words, wording.ids), (self._cased, wording.cased_ids))
+        )
+        leans, sizes = (lower.clip(-_OTHER_CASE, _OTHER_CASE) + cased) / 2, wording.sums()
+        # A name, as "New York": a few capitalised words, of which one is the same in both languages.
+        titled = (sizes <= _NAME_WORDS) & (wording.sums(wording.capitalised) == sizes)
+        return wording.sums(leans) * ~(titled & (wording.sums(np.abs(leans) < _NEUTRAL) > 0))
 
 
 class Identifier:
     """Finds lines of one side that are in another language."""
 
-    def __init__(self, language: str, side: int, pairs: Sequence[Pair]) -> None:
+    def __init__(self, language: str, side: int, pairs: Sequence[Text]) -> None:
         primary = languages.primary(language)
-        self._side, self._label = side, _LABELS.get(primary, primary)
-        self._familiar: set[str] = set()
+        self._side, self._label, self._familiar = side, _LABELS.get(primary, primary), table()
         self._active = self._label in dict(py3langid.rank(""))
         if not self._active:
             log.warning("--clean cannot identify %s, so it finds only the faults that the corpus shows", language)
             return
-        agreed = 0
-        for pair in pairs[:_TEACHERS]:
-            if self.foreign(pair) < _DOUBT:
-                agreed += 1
-                self._familiar.update(self._judged(pair))
-        if agreed < len(pairs[:_TEACHERS]) / 4:
+        agreed, teachers = 0, pairs[:_TEACHERS]
+        for block in (block for few in chunks(teachers, 250) for block in blocks(few)):
+            native, own = self.foreign(block) < _DOUBT, block[side]
+            agreed += native.sum()
+            self._familiar[own.ids[self._judged(block) & native[own.lines]]] = 1
+        if agreed < len(teachers) / 4:
             self._active = False
             log.warning(
                 "most %s lines do not look like %s, so --clean does not check their language. "
@@ -100,15 +85,16 @@ class Identifier:
                 *(("source", "target")[side], language),
             )
 
-    def foreign(self, pair: Pair) -> float:
+    def foreign(self, block: Block) -> np.ndarray:
         """py3langid's margin, which errs on short lines, times the share of words that are new to this side."""
-        judged = self._judged(pair)
-        new = 1 - sum(map(self._familiar.__contains__, judged)) / len(judged) if judged else 0
-        if not self._active or new <= _FEW_NEW or py3langid.classify(text := " ".join(judged))[0] == self._label:
-            return 0.0
-        ranked = py3langid.rank(text)
-        return new * (ranked[0][1] - dict(ranked)[self._label]) / len(text) ** 0.5
+        own, judged, scores = block[self._side], self._judged(block), np.zeros(block[0].count)
+        new = own.sums(judged & (self._familiar[own.ids] == 0)) / np.maximum(own.sums(judged), 1)
+        for line, text in own.spelt(judged & (new > _FEW_NEW)[own.lines] & self._active).items():
+            if py3langid.classify(text)[0] != self._label:
+                ranked = py3langid.rank(text)
+                scores[line] = new[line] * (ranked[0][1] - dict(ranked)[self._label]) / len(text) ** 0.5
+        return scores
 
-    def _judged(self, pair: Pair) -> list[str]:
+    def _judged(self, block: Block) -> np.ndarray:
         """Words that stand on both sides are names or code, and say nothing of the language."""
-        return list(itertools.filterfalse(set(pair[1 - self._side].words).__contains__, pair[self._side].words))
+        return ~block[1 - self._side].words.holds(block[self._side].lines, block[self._side].ids)
