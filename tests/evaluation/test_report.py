@@ -162,3 +162,15 @@ def test_a_very_long_line_is_shown_cut():
 @pytest.mark.parametrize("sides", [([""], [""]), ([""] * 45, ["a", "a b"] * 22 + [""]), (["a", "a b"] * 25,) * 2])
 def test_empty_and_perfect_translations_are_reported(sides):
     assert "nan" not in report(*sides, "de", "--baseline=h").text_content()
+
+
+def test_long_paths_are_shortened_and_stay_apart():
+    names = [
+        "/home/me/first-experiment/out.de",
+        "/home/me/second-experiment/out.de",
+        "runs/a + /home/me/more/runs/b/seed1",
+    ]
+    short = ["first-experiment/out.de", "second-experiment/out.de", "runs/a + more/runs/b/seed1"]
+    assert list(figures.short_names(names).values()) == short and figures.short_names(names[:1] * 2) == {
+        names[0]: "out.de"
+    }

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import itertools
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ FORMAT = 1
 EXAMPLES = 10
 
 _LENGTH_GROUPS, _LEAST_IN_GROUP = 6, 20
+_NAME_LENGTH = 18
 _TITLES = {
     "sacrebleu": "BLEU",
     "chrf": "chrF",
@@ -29,6 +31,7 @@ _TITLES = {
 
 def collect(assessment: Assessment) -> dict[str, Any]:
     text, tallies = assessment.text, assessment.tallies
+    short = short_names([*(system.name for system in assessment.systems), *text.parts])
     return {
         "format": FORMAT,
         "set": text.label,
@@ -36,7 +39,8 @@ def collect(assessment: Assessment) -> dict[str, Any]:
         "target": _side(text.target_lang, text.references[0]),
         "references": len(text.references),
         "resamples": significance.RESAMPLES,
-        "systems": [system.name for system in assessment.systems],
+        "systems": [short[system.name] for system in assessment.systems],
+        "full_names": {own: name for name, own in short.items() if own != name},
         "metrics": {
             name: {"title": title, "signature": tallies[name].signature, "digits": digits(name)}
             for name, title in _TITLES.items()
@@ -44,10 +48,26 @@ def collect(assessment: Assessment) -> dict[str, Any]:
         },
         "warnings": assessment.warnings,
         "overall": assessment.group(text.label, range(len(text))),
-        "by_set": [assessment.group(name, lines) for name, lines in text.parts.items()],
+        "by_set": [assessment.group(short[name], lines) for name, lines in text.parts.items()],
         "by_length": _by_length(assessment),
-        "sentences": _sentences(assessment),
+        "sentences": _sentences(assessment, short),
     }
+
+
+def short_names(names: Sequence[str]) -> dict[str, str]:
+    """Long paths lose their first folders, as far as that keeps them apart. An ensemble's are joined by a plus."""
+
+    def tail(path: str, least: int) -> str:
+        pieces = path.split("/")
+        while len(pieces) > least and len("/".join(pieces)) > _NAME_LENGTH:
+            del pieces[0]
+        return "/".join(pieces)
+
+    for least in itertools.count(1):
+        short = {name: " + ".join(tail(path, least) for path in name.split(" + ")) for name in names}
+        if len(set(short.values())) == len(short):
+            break
+    return short
 
 
 def _side(language: str, lines: Sequence[str]) -> dict[str, str]:
@@ -77,7 +97,7 @@ def _by_length(assessment: Assessment) -> dict[str, Any]:
     return {"unit": f"{side} {'characters' if unspaced else 'words'}", "groups": groups}
 
 
-def _sentences(assessment: Assessment) -> dict[str, Any]:
+def _sentences(assessment: Assessment, short: dict[str, str]) -> dict[str, Any]:
     """Ranked by chrF, which unlike BLEU is sound on one short sentence. Among equals, the longer comes first."""
     text, tally = assessment.text, assessment.tallies["chrf"]
     chrf = tally.scored(tally.counts)
@@ -97,11 +117,13 @@ def _sentences(assessment: Assessment) -> dict[str, Any]:
         for name, lead in ("ahead", chrf[:, 0] - chrf[:, 1]), ("behind", chrf[:, 1] - chrf[:, 0]):
             chosen[name] = ranked(lead, (line for line in distinct if lead[line] > 0))[:EXAMPLES]
             counts[name] = int(np.sum(lead > 0))
-    examples = {name: [_example(assessment, line, chrf[line]) for line in lines] for name, lines in chosen.items()}
+    examples = {
+        name: [_example(assessment, line, chrf[line], short) for line in lines] for name, lines in chosen.items()
+    }
     return {"counts": counts, **examples}
 
 
-def _example(assessment: Assessment, line: int, chrf: np.ndarray) -> dict[str, Any]:
+def _example(assessment: Assessment, line: int, chrf: np.ndarray, short: dict[str, str]) -> dict[str, Any]:
     """A line with the first two systems' translations, against the reference that is nearest to the first's."""
     text = assessment.text
     given = [system.translations[line] for system in assessment.systems[:2]]
@@ -111,7 +133,9 @@ def _example(assessment: Assessment, line: int, chrf: np.ndarray) -> dict[str, A
 
     reference = min((each[line] for each in text.references if each[line]), key=differing)
     marked = [differences.marked(translation, reference) for translation in given]
-    part, lines = next(((name, own) for name, own in text.parts.items() if line in own), (None, range(len(text))))
+    part, lines = next(
+        ((short[name], own) for name, own in text.parts.items() if line in own), (None, range(len(text)))
+    )
     return {
         "set": part,
         "line": line - lines.start + 1,
