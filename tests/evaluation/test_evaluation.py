@@ -1,5 +1,6 @@
 """BLEU, significance, YiSi, BLEURT and robustness."""
 
+import copy
 import json
 import math
 from pathlib import Path
@@ -157,19 +158,16 @@ def test_the_two_kinds_of_noise():
     assert noisy_input.switch_code("a b c", "X Y Z", [(0, 2), (2, 1), (2, 0)], 1.0, (0, 0)) == "Z b X Y"
 
 
-def test_robustness_starts_at_evaluate_and_shows_all_systems_the_same(
-    trained, trained_copy, translator, tmp_path, monkeypatch
-):
-    load = Translator.load  # the session's translator has traced its search already
-    monkeypatch.setattr(Translator, "load", lambda run, *x: load(run, *x) if run == trained_copy else translator)
-    succeed("average", f"--run_dir={trained_copy}")
-    (trained_copy / "checkpoints/average/weights.npz").replace(trained_copy / "checkpoints/00000400/weights.npz")
+def test_robustness_starts_at_evaluate_and_shows_all_systems_the_same(trained, translator, tmp_path, monkeypatch):
+    other = copy.copy(translator)  # shares the traced search
+    other.align = None  # the noise must come from the first run's alignments alone
+    monkeypatch.setattr(Translator, "load", lambda run, _: other if run == Path("other") else translator)
     seen, translate = {}, Translator.translate
     monkeypatch.setattr(
         Translator, "translate", lambda self, x, **_: (seen.setdefault(self, []).append(x), translate(self, x))[1]
     )
     printed = succeed(
-        "robustness", "--run_dir", trained, trained_copy, "--fractions", 0, 0.3, f"--output_dir={tmp_path}"
+        "robustness", "--run_dir", trained, "other", "--fractions", 0, 0.3, f"--output_dir={tmp_path}"
     ).out
     first, second = seen.values()
     assert first == second and first[3] == lines(tmp_path / "drop_words_0.3.en") != first[2] != first[0]

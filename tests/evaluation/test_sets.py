@@ -59,9 +59,10 @@ def test_sets_in_any_format_are_scored_apart_and_together(tmp_path):
     ],
 )
 def test_flags_that_do_not_fit_are_refused(flags, message, tmp_path):
-    write("h", ["a"])
+    (tmp_path / "run").mkdir()
+    write("h", ["a"]), write("run/run.json", [])
     assert message in refusal("evaluate", *flags.split())
-    assert [path.name for path in tmp_path.iterdir()] == ["h"] and lines("h") == ["a"]
+    assert {path.name for path in tmp_path.iterdir()} == {"h", "run"} and lines("h") == ["a"]
 
 
 def test_the_prepared_reference_is_not_overwritten_and_an_edit_is_noticed(trained, demo_data, opened, tmp_path):
