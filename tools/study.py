@@ -12,6 +12,13 @@ A plan is TOML. Keys at the top hold for every system, and a system's lists are 
     gin_params = ["Noise.mask_probability = 0.3"]
     baseline = "transformer"   # compared seed by seed, by paired bootstrap
     average = 5                # score the mean of the last checkpoints, not the best one
+
+    [systems.second_round]
+    start = "f2"               # fine-tunes that system, which stands above it in the plan
+    backtranslator = "f2"      # first adds what that system makes of `mono`, a list of files, to a copy of its data
+    sample = true              # by sampling, not by beam search
+
+A system's minutes are those of one core, and include the systems that it builds on.
 """
 
 import argparse
@@ -20,6 +27,7 @@ import dataclasses
 import json
 import os
 import queue
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -27,6 +35,9 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
+
+_KEYS = {"gin_files", "gin_params", "seeds", "baseline", "average", "start", "backtranslator", "mono", "sample"}
+_SECONDS = "seconds.json"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +48,20 @@ class Trial:
     average: int
     baseline: str | None
     work_dir: Path
+    start: str | None = None
+    backtranslator: str | None = None
+    mono: tuple[str, ...] = ()
+    sample: bool = False
+
+    def parents(self) -> set[str]:
+        return {name for name in (self.start, self.backtranslator) if name}
+
+    def checkpoint(self, system: str | None = None) -> str:
+        return "average" if (self.folder(system) / "checkpoints" / "average").exists() else "best"
+
+    def seconds(self) -> dict[str, float]:
+        """The CPU time of each system that went into this one."""
+        return json.loads((self.folder() / _SECONDS).read_text())
 
     def folder(self, system: str | None = None) -> Path:
         return self.work_dir / f"{system or self.system}-seed{self.seed}"
@@ -49,7 +74,7 @@ class Trial:
 def read_plan(path: Path, work_dir: Path, train_flags: list[str], chosen: list[str]) -> list[Trial]:
     plan, trials = tomllib.loads(path.read_text(encoding="utf-8-sig")), []
     for name, own in plan.pop("systems").items():
-        if unknown := (plan | own).keys() - {"gin_files", "gin_params", "seeds", "baseline", "average"}:
+        if unknown := (plan | own).keys() - _KEYS:
             sys.exit(f"error: {path}: unknown keys {sorted(unknown)}")
         flags = [
             f"--{key[:-1]}={x}" for key in ("gin_files", "gin_params") for x in plan.get(key, []) + own.get(key, [])
@@ -57,13 +82,16 @@ def read_plan(path: Path, work_dir: Path, train_flags: list[str], chosen: list[s
         rules = plan | own
         for seed in rules.get("seeds", [1]):
             seeded = [*flags, *train_flags, f"--gin_param=Training.seed={seed}"]
-            trials.append(Trial(name, seed, seeded, rules.get("average", 0), rules.get("baseline"), work_dir))
+            stages = {key: rules[key] for key in ("start", "backtranslator", "mono", "sample") if key in rules}
+            trials.append(Trial(name, seed, seeded, rules.get("average", 0), rules.get("baseline"), work_dir, **stages))
     if absent := set(chosen) - {trial.system for trial in trials}:
         sys.exit(f"error: {path} has no system {min(absent)}")
     trials = [trial for trial in trials if not chosen or trial.system in chosen]
-    for trial in trials:
+    for index, trial in enumerate(trials):
         if trial.baseline and not any((x.system, x.seed) == (trial.baseline, trial.seed) for x in trials):
             sys.exit(f"error: {path}: {trial.system} has no baseline {trial.baseline} with seed {trial.seed}")
+        if absent := trial.parents() - {x.system for x in trials[:index] if x.seed == trial.seed}:
+            sys.exit(f"error: {path}: {trial.system} needs {min(absent)} with seed {trial.seed} above it")
     return trials
 
 
@@ -81,12 +109,19 @@ class Cores:
             os.sched_setaffinity(0, {core})  # of this thread, and so of the child
             with log.open("a") as file:
                 line = [sys.executable, "-m", f"xendec_tf.{command}", *map(str, flags)]
-                done = subprocess.run(line, stdout=subprocess.PIPE, stderr=file, text=True)
+                with subprocess.Popen(line, stdout=subprocess.PIPE, stderr=file, text=True) as process:
+                    assert process.stdout
+                    output = process.stdout.read()
+                    _, status, usage = os.wait4(process.pid, 0)
+                    process.returncode = os.waitstatus_to_exitcode(status)
         finally:
             self._free.put(core)
-        if done.returncode:
-            sys.exit(f"error: {command} stopped with status {done.returncode}; see {log}")
-        return done.stdout
+        if command in ("train", "backtranslate") and "--dry_run" not in flags:
+            with log.with_suffix(".seconds").open("a") as file:
+                print(usage.ru_utime + usage.ru_stime, file=file)
+        if process.returncode:
+            sys.exit(f"error: {command} stopped with status {process.returncode}; see {log}")
+        return output
 
 
 def refuse_other_settings(trial: Trial, settings: list[str]) -> None:
@@ -99,17 +134,41 @@ def refuse_other_settings(trial: Trial, settings: list[str]) -> None:
         sys.exit(f"error: {trial.folder()} was not trained with {'; '.join(changed)}. Give the system a new name")
 
 
+def add_backtranslations(trial: Trial, cores: Cores) -> str:
+    """Returns the trial's own prepared folder."""
+    teacher, data = trial.folder(trial.backtranslator), Path(f"{trial.folder()}.data")
+    made = Path(f"{teacher}.{'sampled' if trial.sample else 'searched'}.tsv")
+    if not data.exists():
+        model = f"--run_dir={teacher}", f"--checkpoint={trial.checkpoint(trial.backtranslator)}"
+        cores.run(
+            trial, "backtranslate", *model, f"--output={made}", *["--sample"] * trial.sample, "--input", *trial.mono
+        )
+        settings = cores.run(trial, "train", *trial.flags, "--dry_run").splitlines()
+        source = next(line.split("'")[1] for line in settings if line.startswith("Data.data_dir = "))
+        partial = shutil.copytree(source, f"{data}.partial", dirs_exist_ok=True)
+        language = json.loads(Path(source, "manifest.json").read_text())["target_lang"]
+        cores.run(trial, "prepare", f"--data_dir={partial}", f"--backtranslated={made}", f"--target_lang={language}")
+        Path(partial).rename(data)
+    return str(data)
+
+
 def train_and_translate(trial: Trial, cores: Cores, which: str) -> None:
     """A model translates each set once: the translations are kept until its settings change."""
-    run, record = f"--run_dir={trial.folder()}", trial.folder() / f"{which}.request"
-    settings = [
-        line for line in cores.run(trial, "train", run, *trial.flags, "--dry_run").splitlines() if " = " in line
-    ]
+    run, record, flags = f"--run_dir={trial.folder()}", trial.folder() / f"{which}.request", list(trial.flags)
+    if trial.backtranslator:
+        flags.append(f"--data_dir={add_backtranslations(trial, cores)}")
+    if trial.start:
+        flags.append(f"--init_from={trial.folder(trial.start)}")
+    settings = [line for line in cores.run(trial, "train", run, *flags, "--dry_run").splitlines() if " = " in line]
     refuse_other_settings(trial, settings)
     request = json.dumps([settings, trial.average])
     if record.exists() and record.read_text() == request:
         return
-    cores.run(trial, "train", run, *trial.flags)
+    cores.run(trial, "train", run, *flags)
+    seconds = {trial.system: sum(map(float, Path(f"{trial.folder()}.seconds").read_text().split()))}
+    for parent in trial.parents():
+        seconds |= json.loads((trial.folder(parent) / _SECONDS).read_text())
+    (trial.folder() / _SECONDS).write_text(json.dumps(seconds))
     if trial.average:
         cores.run(trial, "average", run, f"--last={trial.average}")
     checkpoint = f"--checkpoint={'average' if trial.average else 'best'}"
@@ -133,17 +192,20 @@ def score(trial: Trial, cores: Cores, which: str) -> dict[str, Any]:
         "chrF": f"{cased['chrf']:.2f}",
         "p": f"{cased['paired_bootstrap']['tokenized_bleu']['p_value']:.3f}" if compared else "",
         "updates": last["step"],
-        "minutes": round(last["seconds"] / 60),
+        "minutes": round(sum(trial.seconds().values()) / 60, 1),
     }
 
 
 def plot(trials: list[Trial], path: Path) -> None:
-    figure = Figure((10, 4), layout="constrained")
+    """Validation, by greedy search, against the CPU time up to then."""
+    figure = Figure((11, 4.5), layout="constrained")
     for axes, key in zip(figure.subplots(1, 2), ("validation_bleu", "validation_loss"), strict=True):
         for trial in trials:
-            rows = trial.metrics(key)
-            axes.plot([row["step"] for row in rows], [row[key] for row in rows], label=trial.folder().name)
-        axes.set(xlabel="update", ylabel=key.replace("_", " "))
+            rows, seconds = trial.metrics(key), trial.seconds()
+            own, last = seconds.pop(trial.system), max((row["step"] for row in rows), default=1)
+            minutes = [(sum(seconds.values()) + own * row["step"] / last) / 60 for row in rows]
+            axes.plot(minutes, [row[key] for row in rows], marker=".", label=trial.folder().name)
+        axes.set(xlabel="core-minutes", ylabel=key.replace("_", " "))
         axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
     figure.savefig(path, dpi=90)
@@ -168,7 +230,17 @@ def main() -> None:
     flags.work_dir.mkdir(parents=True, exist_ok=True)
     cores = Cores(flags.cores)
     with concurrent.futures.ThreadPoolExecutor(len(flags.cores)) as pool:
-        list(pool.map(lambda trial: train_and_translate(trial, cores, flags.set), trials))
+        started: dict[tuple[str, int], concurrent.futures.Future[None]] = {}
+
+        def run(trial: Trial) -> None:
+            for parent in trial.parents():
+                started[parent, trial.seed].result()
+            train_and_translate(trial, cores, flags.set)
+
+        for trial in trials:
+            started[trial.system, trial.seed] = pool.submit(run, trial)
+        for future in started.values():
+            future.result()
         rows = list(pool.map(lambda trial: score(trial, cores, flags.set), trials))
     cells = [list(rows[0]), ["---"] * len(rows[0]), *(list(map(str, row.values())) for row in rows)]
     table = "".join(f"| {' | '.join(line)} |\n" for line in cells)

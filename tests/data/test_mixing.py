@@ -8,7 +8,7 @@ import pytest
 
 from tests import harness
 from tests.support import ROOT
-from xendec_tf.core.batch import EOS, Streams
+from xendec_tf.core.batch import EOS, UNKNOWN, Streams
 from xendec_tf.core.errors import UserError
 from xendec_tf.data import stream as streams
 from xendec_tf.data.batching import Batching
@@ -68,3 +68,22 @@ def test_without_weights_the_batches_are_those_of_the_first_release(monkeypatch)
     batch = stream.batch(stream.plan(Cursor(), 400), 0, 400)
     digest = hashlib.sha256(b"".join(side.ids.tobytes() for pairs in batch[:2] for side in pairs)).hexdigest()
     assert digest[:16] == "d0bb181f7000f556"
+
+
+def test_backtranslations_come_tagged_in_their_ratio_and_real_pairs_in_both_directions(tmp_path):
+    class Folder:
+        """Each side of each part repeats a piece of its own."""
+
+        def part(self, name):
+            source, target, count = {"parallel": (10, 11, 50), "backtranslated": (12, 13, 900)}[name]
+            return harness.part(tmp_path, name, [[source] * 3 + [EOS]] * count, [[target] * 3 + [EOS]] * count)
+
+        def pools(self, name):
+            return [(range(self.part(name).target.count), 1.0)]
+
+    levers = {"add_backtranslated": True, "backtranslated_ratio": 3, "tag_backtranslated": True, "reverse_share": 0.2}
+    stream = open_stream(Folder(), Streams(), Batching(row_length=4, **levers), 1)
+    source, target = (side.ids for side in stream.batch(stream.plan(Cursor(), 2000), 0, 2000).first)
+    seen = collections.Counter(zip(source[:, 0], source[:, 3], target[:, 0], target[:, 3], strict=True))
+    expected = {(10, EOS, 11, EOS): 400, (12, UNKNOWN, 13, EOS): 1200, (11, EOS, 10, EOS): 400}
+    assert dict(seen) == pytest.approx(expected, abs=15)
