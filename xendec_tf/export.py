@@ -16,6 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--output_dir", type=Path, required=True, metavar="O", help="gets the versions O/1, O/2, ...")
     add("--format", choices=["saved_model", "ctranslate2"], default="saved_model")
     add("--quantization", choices=["float32", "int8"], default="float32", help="for ctranslate2")
+    parser.add_glossary()
     return cli.run(parser, _export, argv)
 
 
@@ -23,7 +24,7 @@ def _export(flags: argparse.Namespace) -> None:
     cli.import_tensorflow()
     from xendec_tf.serving.versions import export
 
-    choices = flags.checkpoint, flags.format, flags.quantization
+    choices = flags.checkpoint, flags.format, flags.quantization, flags.glossary
     print(export(flags.run_dir, flags.output_dir, *choices, **cli.decoding_flags(flags)))
 
 

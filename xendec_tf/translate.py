@@ -1,4 +1,4 @@
-"""Translate a file or standard input, line by line; or score and align given pairs."""
+"""Translate a file or standard input, line by line; fill in a .po or .xlf catalogue; or score and align given pairs."""
 
 import argparse
 import sys
@@ -10,13 +10,14 @@ from xendec_tf.cli.flags import model_folders, open_translator, setting
 from xendec_tf.core.decoding import Decoding
 from xendec_tf.inference import answers
 from xendec_tf.text import reader
+from xendec_tf.text.formats import filling
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("translate", __doc__)
     parser.add_translator()
     add, beam = parser.add_argument, setting(Decoding, "beam_size")
-    add("--input", type=Path, default=reader.STDIN, metavar="FILE", help="default: standard input")
+    add("--input", type=Path, default=reader.STDIN, metavar="FILE", help="lines, or a catalogue (default: stdin)")
     add("--output", type=Path, metavar="FILE", help="default: standard output")
     add("--n_best", type=beam, metavar="N", help="N rows a line: line number, translation and score, between tabs")
     add("--scores", action="store_true", help="add a column with the score")
@@ -30,9 +31,12 @@ def _translate(flags: argparse.Namespace) -> None:
     request = answers.Request(
         flags.input, flags.target, flags.n_best, flags.scores, flags.alignments, cli.sampling_flags(flags)
     )
-    with cli.output(flags.output, reads=[flags.input, flags.target, *model_folders(flags)]) as write:
-        for text in answers.answer(request, lambda: open_translator(flags)):
-            write(text)
+    with cli.output(flags.output, reads=[flags.input, flags.target, flags.glossary, *model_folders(flags)]) as write:
+        if filling.is_catalogue(flags.input):
+            answers.fill(request, lambda: open_translator(flags), write)
+        else:
+            for text in answers.answer(request, lambda: open_translator(flags)):
+                write(text)
 
 
 if __name__ == "__main__":

@@ -94,6 +94,10 @@ class Parser(argparse_flags.ArgumentParser):
         add("--run_dir", type=Path, nargs="+", metavar="R", help=ENSEMBLE_HELP)
         add("--export_dir", type=Path, metavar="E", help="the folder that export wrote, or one of its versions")
         self._add_search()
+        self.add_glossary()
+
+    def add_glossary(self) -> None:
+        self.add_argument("--glossary", type=Path, metavar="FILE", help="source terms, and the target term of each")
 
     def _add_search(self) -> None:
         self.add_argument("--checkpoint", default="best", help="best (the default), last, average or a step")
@@ -119,7 +123,10 @@ def open_translator(flags: argparse.Namespace) -> "Translator":
     """Imports TensorFlow only if the model needs it."""
     from xendec_tf.inference.api import Translator
 
-    return Translator.load(model_folders(flags), flags.checkpoint, **decoding_flags(flags))
+    translator = Translator.load(model_folders(flags), flags.checkpoint, **decoding_flags(flags))
+    if flags.glossary:
+        translator.use_glossary(flags.glossary)
+    return translator
 
 
 def decoding_flags(flags: argparse.Namespace) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +13,9 @@ from xendec_tf.core.errors import UserError
 from xendec_tf.inference import arrivals
 from xendec_tf.inference.api import Translator
 from xendec_tf.text import reader
+from xendec_tf.text.formats import filling
+
+log = logging.getLogger(__name__)
 
 BLOCK_LINES = 2000  # sorted by length within a block; memory does not grow past two of them
 
@@ -34,7 +38,10 @@ class Request:
             raise UserError("--input and --target cannot both be standard input")
 
     def rows(self) -> Iterator[_Row]:
-        return reader.read_pairs((self.input, self.target)) if self.target else zip(reader.read_lines(self.input))
+        """A line to translate keeps its white space, which a protected run gives back."""
+        if self.target:
+            return reader.read_pairs((self.input, self.target))
+        return (((line or "").rstrip("\r\n"),) for line in reader.raw_lines(self.input))
 
 
 def answer(request: Request, load: Callable[[], Translator]) -> Iterator[str]:
@@ -51,6 +58,26 @@ def answer(request: Request, load: Callable[[], Translator]) -> Iterator[str]:
             done += len(block)
             if total or bar.n or len(block) == BLOCK_LINES:  # no bar between a terminal's or a co-process's lines
                 bar.update(done - bar.n)
+
+
+def fill(request: Request, load: Callable[[], Translator], write: Callable[[bytes], object]) -> None:
+    """Writes the input, a catalogue, with what it lacked translated."""
+    if request != Request(request.input):
+        raise UserError(f"{request.input} is a catalogue, which holds one translation of each entry and no scores")
+    translator = load()
+    if not translator.protects:
+        log.warning("this model was not trained with `prepare --protect`, so it may lose placeholders and tags")
+
+    def translate(texts: list[str], catalogue: bool) -> list[str]:
+        done: list[str] = []
+        with progress.bar("translating", total=len(texts), unit=" strings", delay=5) as bar:
+            for block in reader.chunks(texts, BLOCK_LINES):
+                done += translator.translate(block, first_line=len(done) + 1)
+                bar.update(len(block))
+        return done
+
+    entries = filling.fill(request.input, write, (translator.source_lang, translator.target_lang), translate)
+    log.info("Translated %s entries, and marked them for review", f"{entries:,}")
 
 
 def _may_wait(path: Path) -> bool:
@@ -72,6 +99,8 @@ def _lines(translator: Translator, request: Request, block: list[_Row], first_li
     if request.alignments:
         links = translator.align([block[index][0] for index, _, _ in flat], [text for _, text, _ in flat])
         columns.append([" ".join(itertools.starmap("{}-{}".format, each)) for each in links])
+    if len(columns) > 1:
+        columns = [[cell.replace("\t", " ") for cell in column] for column in columns]
     return "".join("\t".join(row) + "\n" for row in zip(*columns, strict=True))
 
 

@@ -12,12 +12,14 @@ import numpy as np
 from xendec_tf.core.batch import EOS
 from xendec_tf.core.decoding import MAX_BEAM, Sampling
 from xendec_tf.core.errors import UserError
-from xendec_tf.inference import alignment, loading
+from xendec_tf.inference import alignment, loading, protected
 from xendec_tf.inference.engines.engine import Candidate, Engine
 from xendec_tf.storage.export_folder import Export
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import moses
 from xendec_tf.text.codec import Codec, Ids, normalise
+from xendec_tf.text.protection.glossary import Glossary, Terms
+from xendec_tf.text.protection.shield import Shield, Tally
 from xendec_tf.text.vocabulary import WORD_START
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Translator:
     """Methods take any number of sentences, and answer in the same order. A blank line translates to a blank line.
 
     `first_line` is the number of the first sentence within a longer text. It numbers warnings and seeds sampling.
+    A `glossary` maps source terms to target terms, or names a file of them. `tally` counts the spans and terms so far.
     """
 
     def __init__(self, run: Run | Export, network: "Transformer | Engine") -> None:
@@ -50,6 +53,8 @@ class Translator:
             network = RunEngine([network], run.decoding)
         self._run, self._engine, self._decoding, self._codec = run, network, run.decoding, Codec(run.vocabulary)
         self.source_lang, self.target_lang, self.data_dir = run.source_lang, run.target_lang, run.data_dir
+        self.protects, self.tally = run.protection is not None, Tally()
+        self._shield = Shield(run.protection, Glossary(run.glossary) if isinstance(run, Export) else None)
 
     @classmethod
     def load(cls, run_dir: Folder | Sequence[Folder], checkpoint: str | int = "best", **decoding: Any) -> "Translator":
@@ -65,14 +70,23 @@ class Translator:
         """The `keras.Model` of a run."""
         return self._engine.model
 
-    def translate(self, sentences: Iterable[str], *, first_line: int = 1) -> list[str]:
-        return [self._text(best.ids) for (best,) in self._search(sentences, 1, first_line, scored=False)]
+    def use_glossary(self, glossary: Terms | Folder) -> None:
+        """Applies these terms from here on. They win over those that an export has built in."""
+        self._shield = self._with(glossary)
 
-    def n_best(self, sentences: Iterable[str], n: int, *, first_line: int = 1) -> list[list[Hypothesis]]:
+    def translate(
+        self, sentences: Iterable[str], *, glossary: Terms | Folder | None = None, first_line: int = 1
+    ) -> list[str]:
+        return [text for ((text, _),) in self._search(sentences, 1, first_line, glossary, scored=False)]
+
+    def n_best(
+        self, sentences: Iterable[str], n: int, *, glossary: Terms | Folder | None = None, first_line: int = 1
+    ) -> list[list[Hypothesis]]:
         """Up to `n` translations of each sentence, best first. The beam is widened to `n` if it is narrower."""
         if not 1 <= n <= MAX_BEAM:
             raise UserError(f"an n-best list needs n of 1 to {MAX_BEAM}, not {n}")
-        return [list(map(self._hypothesis, each)) for each in self._search(sentences, n, first_line, scored=True)]
+        found = self._search(sentences, n, first_line, glossary, scored=True)
+        return [[self._hypothesis(*one) for one in each] for each in found]
 
     def sample(
         self, sentences: Iterable[str], *, temperature: float = 1.0, top_k: int = 0, seed: int = 0, first_line: int = 1
@@ -80,20 +94,22 @@ class Translator:
         """One drawn translation of each sentence. `top_k` of 0 draws from all pieces."""
         self._require(self._engine.samples, "sample")
         rules = Sampling(temperature, top_k, seed)
-        found = self._decode(sentences, first_line, 1, lambda batch, lines: self._engine.sample(batch, rules, lines))
-        return [self._hypothesis(drawn) for (drawn,) in found]
+        found = self._decode(
+            sentences, first_line, self._shield, 1, lambda batch, lines: self._engine.sample(batch, rules, lines)
+        )
+        return [self._hypothesis(*drawn) for (drawn,) in found]
 
     def score(
         self, sources: Iterable[str], targets: Iterable[str | Sequence[str]], *, first_line: int = 1
     ) -> list[float]:
         """The score that search would give each target, which is text or a `Hypothesis.pieces`."""
-        source_ids, target_ids = self._encode_pairs(sources, targets, first_line)
+        source_ids, target_ids = self._encode_pairs(self._flat(sources), self._flat(targets), first_line)
         totals = self._log_probabilities(source_ids, target_ids)
         return [total / self._decoding.penalty(len(ids)) for total, ids in zip(totals, target_ids, strict=True)]
 
     def cross_entropy(self, sources: Iterable[str], targets: Iterable[str]) -> float:
         """Nats a target piece, without label smoothing."""
-        source_ids, target_ids = self._encode_pairs(sources, targets, None)
+        source_ids, target_ids = self._encode_pairs(self._flat(sources), self._flat(targets), None)
         return -sum(self._log_probabilities(source_ids, target_ids)) / sum(map(len, target_ids))
 
     def align(self, sources: Iterable[str], targets: Iterable[str]) -> list[list[tuple[int, int]]]:
@@ -118,20 +134,47 @@ class Translator:
         if not able:
             raise UserError(f"{self._engine.name} cannot {verb}; use the run folder")
 
-    def _search(self, sentences: Iterable[str], n: int, first_line: int, scored: bool) -> list[list[Candidate]]:
-        width = max(n, self._decoding.beam_size)
-        self._engine.check_beam(width)
-        return self._decode(sentences, first_line, width, lambda batch, _: self._engine.search(batch, width, n, scored))
+    def _with(self, glossary: Terms | Folder | None) -> Shield:
+        if isinstance(glossary, str | os.PathLike):
+            from xendec_tf.text import formats
 
-    def _decode(self, sentences: Iterable[str], first_line: int, width: int, search: _Search) -> list[list[Candidate]]:
-        sources = self._encode(_listed(sentences), self.source_lang, self._decoding.max_length, first_line)
-        found = _in_batches(
-            lambda members: search([sources[index] for index in members], [first_line + index for index in members]),
-            {index: len(ids) * width for index, ids in enumerate(sources) if len(ids) > 1},
-            self._decoding.batch_tokens,
-            self._engine.threads,
+            glossary = formats.read_terms(Path(glossary), (self.source_lang, self.target_lang))
+        return self._shield.with_terms(glossary) if glossary else self._shield
+
+    def _flat(self, texts: Iterable[Any]) -> list[Any]:
+        """As a protected model reads them. Pieces stay as they are."""
+        texts = _listed(texts)
+        if not self.protects:
+            return texts
+        flat = iter(self._shield.flat(self._shield.ops.strings([x for x in texts if isinstance(x, str)])))
+        return [next(flat) if isinstance(x, str) else x for x in texts]
+
+    def _search(
+        self, sentences: Iterable[str], n: int, first_line: int, glossary: Terms | Folder | None, scored: bool
+    ) -> protected.Found:
+        width, shield = max(n, self._decoding.beam_size), self._with(glossary)
+        self._engine.check_beam(width)
+        return self._decode(
+            sentences, first_line, shield, width, lambda batch, _: self._engine.search(batch, width, n, scored)
         )
-        return [found.get(index) or [Candidate([], 0.0)] for index in range(len(sources))]
+
+    def _decode(
+        self, sentences: Iterable[str], first_line: int, shield: Shield, width: int, search: _Search
+    ) -> protected.Found:
+        def decode(lines: list[str], owners: Sequence[int]) -> protected.Found:
+            numbers = [first_line + owner for owner in owners]
+            sources = self._encode(lines, self.source_lang, self._decoding.max_length, numbers)
+            found = _in_batches(
+                lambda members: search([sources[index] for index in members], [numbers[index] for index in members]),
+                {index: len(ids) * width for index, ids in enumerate(sources) if len(ids) > 1},
+                self._decoding.batch_tokens,
+                self._engine.threads,
+            )
+            lists = (found.get(index) or [Candidate([], 0.0)] for index in range(len(sources)))
+            return [[(self._text(one.ids), one) for one in each] for each in lists]
+
+        texts = _listed(sentences)
+        return protected.translate(shield, texts, decode, self.tally) if shield else decode(texts, range(len(texts)))
 
     def _log_probabilities(self, sources: list[Ids], targets: list[Ids]) -> list[float]:
         found = _in_batches(
@@ -142,8 +185,8 @@ class Translator:
         )
         return [found[index] for index in range(len(found))]
 
-    def _hypothesis(self, found: Candidate) -> Hypothesis:
-        return Hypothesis(self._text(found.ids), found.score, tuple(self._run.vocabulary.pieces(found.ids)))
+    def _hypothesis(self, text: str, found: Candidate) -> Hypothesis:
+        return Hypothesis(text, found.score, tuple(self._run.vocabulary.pieces(found.ids)))
 
     def _text(self, ids: Ids) -> str:
         text = self._codec.decode(ids)
@@ -152,14 +195,14 @@ class Translator:
     def _tokenised(self, lines: list[str], language: str) -> list[str]:
         return moses.tokenize(lines, language) if self._run.moses else lines
 
-    def _encode(self, lines: list[str], language: str, limit: int, first_line: int | None) -> list[Ids]:
-        """Warns of text that is lost, unless `first_line` is None."""
+    def _encode(self, lines: list[str], language: str, limit: int, numbers: Sequence[int] | None) -> list[Ids]:
+        """Warns of text that is lost, unless the `numbers` of the lines are None."""
         lines = self._tokenised([normalise(line) for line in lines], language)
         ids, cut = self._codec.encode(lines, limit)
-        if first_line is not None:
+        if numbers is not None:
             for index in cut:
-                log.warning("line %d is cut at the limit of %d word pieces", first_line + index, limit)
-            if marked := [first_line + index for index, line in enumerate(lines) if WORD_START in line]:
+                log.warning("line %d is cut at the limit of %d word pieces", numbers[index], limit)
+            if marked := [numbers[index] for index, line in enumerate(lines) if WORD_START in line]:
                 log.warning(
                     "\u2581 (U+2581) is read as a space in %d line(s), first in line %d", len(marked), marked[0]
                 )
@@ -171,12 +214,13 @@ class Translator:
         sources, targets = _listed(sources), _listed(targets)
         if len(sources) != len(targets):
             raise UserError(f"{len(sources)} sources, but {len(targets)} targets; they must be aligned")
+        numbers = None if first_line is None else range(first_line, first_line + len(sources))
         texts = [target if isinstance(target, str) else "" for target in targets]
-        target_ids = self._encode(texts, self.target_lang, self._decoding.longest_output, first_line)
+        target_ids = self._encode(texts, self.target_lang, self._decoding.longest_output, numbers)
         for index, target in enumerate(targets):
             if not isinstance(target, str):
                 target_ids[index] = [*self._run.vocabulary.ids(target), EOS]
-        return self._encode(sources, self.source_lang, self._decoding.max_length, first_line), target_ids
+        return self._encode(sources, self.source_lang, self._decoding.max_length, numbers), target_ids
 
 
 def _listed(sentences: Iterable[Any]) -> list[Any]:

@@ -8,6 +8,7 @@ from xendec_tf.core.decoding import Decoding
 from xendec_tf.core.errors import UserError
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import vocabulary as vocabularies
+from xendec_tf.text.protection.table import Protection
 from xendec_tf.text.vocabulary import Vocabulary
 
 FORMAT = 2
@@ -39,6 +40,8 @@ class Export:
     target_lang: str
     moses: bool
     data_dir: str  # empty in format 1
+    protection: Protection | None
+    glossary: dict[str, str]  # built in at export
 
     @classmethod
     def open(cls, version: Path) -> "Export":
@@ -53,12 +56,14 @@ class Export:
                 stored["target_lang"],
                 stored["text"] == _MOSES,
                 stored.get("data_dir", ""),
+                Protection.from_stored(stored.get("protection")),
+                stored.get("glossary", {}),
             )
         except (KeyError, TypeError, RuntimeError, FileNotFoundError) as error:
             raise UserError(f"{version} is damaged ({error!s:.200}); export the run again") from None
 
 
-def describe(run: Run, folder: Path) -> None:
+def describe(run: Run, folder: Path, glossary: dict[str, str]) -> None:
     """Writes what `Export.open` reads."""
     (folder / vocabularies.FILE_NAME).write_bytes(run.vocabulary.model)
     description = {
@@ -69,6 +74,8 @@ def describe(run: Run, folder: Path) -> None:
         "decoding": dataclasses.asdict(run.decoding),
         "vocabulary_sha256": run.vocabulary.fingerprint,
         "data_dir": run.data_dir,
+        "protection": dataclasses.asdict(run.protection) if run.protection else None,
+        "glossary": glossary,
     }
     files.write_json(folder / DESCRIPTION, description)
 

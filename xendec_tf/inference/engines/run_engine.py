@@ -8,7 +8,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from xendec_tf.core.decoding import Decoding, Sampling
+from xendec_tf.core.decoding import MAX_LENGTH, Decoding, Sampling
 from xendec_tf.core.errors import UserError
 from xendec_tf.inference.engines.engine import Candidate
 from xendec_tf.inference.engines.graph_engine import PADDED, GraphEngine, candidates, padded, traced
@@ -35,6 +35,8 @@ def open_runs(folders: Sequence[Path], checkpoint: str | int, **decoding: Any) -
         for what, same in shared.items():
             if not same:
                 raise UserError(f"{first.folder} and {run.folder} make no ensemble: they differ in their {what}")
+    if first.protection and "max_length" not in decoding:  # it splits long text itself, and must lose none
+        first = dataclasses.replace(first, decoding=dataclasses.replace(first.decoding, max_length=MAX_LENGTH))
     return first, [run.network(checkpoint) for run in runs]
 
 

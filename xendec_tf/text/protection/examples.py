@@ -17,7 +17,7 @@ _STAND_IN = re.compile(hiding.STAND_IN)
 # Where there are no spaces, a run of katakana or two Han characters pass for a word.
 _WORD = re.compile(r"[\u30a1-\u30fc]{2,}|[\u4e00-\u9fff]{2}|[^\W\d_\u3040-\u9fff]{4,}")
 _LEXICON_WORK = 4_000_000  # pairs of words that are counted
-_LEAST_DICE, _LEAST_COUNT, _MOST_TERMS = 0.2, 3, 3
+_LEAST_COUNT, _MOST_TERMS = 3, 3
 
 
 class _Sentence(NamedTuple):
@@ -35,7 +35,7 @@ class Examples:
 
     def __init__(self, protection: Protection, sample: Iterable[Sequence[str | None]] = ()) -> None:
         self._protection = protection
-        self._lexicon = _lexicon(sample) if protection.term_share else {}
+        self._lexicon = lexicon(sample) if protection.term_share else {}
 
     def rows(self, rows: Sequence[Sequence[str]]) -> list[list[tuple[str, ...]]]:
         """For each raw pair, or line of monolingual text, its normalised examples. There may be none."""
@@ -140,7 +140,7 @@ def _unreserved(text: str) -> str:
     return "" if ord(text[0]) >= FIRST else text
 
 
-def _lexicon(sample: Iterable[Sequence[str | None]]) -> dict[str, str]:
+def lexicon(sample: Iterable[Sequence[str | None]], least_dice: float = 0.2) -> dict[str, str]:
     """For each source word, the target word with the best Dice coefficient, if that is good. All in lower case."""
     pairs = sorted({(source, target) for source, target in sample if source and target})
     random.Random(0).shuffle(pairs)
@@ -156,4 +156,4 @@ def _lexicon(sample: Iterable[Sequence[str | None]]) -> dict[str, str]:
         targets.update(right)
         together.update(itertools.product(left, right))
     scored = ((2 * n / (sources[a] + targets[b]), a, b) for (a, b), n in together.items() if n >= _LEAST_COUNT)
-    return {source: target for dice, source, target in sorted(scored) if dice >= _LEAST_DICE}
+    return {source: target for dice, source, target in sorted(scored) if dice >= least_dice}

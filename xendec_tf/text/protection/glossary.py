@@ -1,5 +1,6 @@
 """Terms that must be translated in a given way, and where they are in a text."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -28,7 +29,7 @@ class Matches(NamedTuple):
 class Glossary:
     """A source term matches whole words in any case. Of two entries for a term, the first holds."""
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: Terms, beneath: "Glossary | None" = None) -> None:
         self.terms: dict[str, str] = {}
         for pair in terms.items() if isinstance(terms, Mapping) else terms:
             source, target = map(normalise, pair)
@@ -36,14 +37,19 @@ class Glossary:
                 raise UserError(f"{source[:40]!r} is no glossary term: terms are text of at most {MAX_TERM} characters")
             if source and target:
                 self.terms.setdefault(source, target)
+        given = {source.lower() for source in self.terms}
+        self.terms |= {x: y for x, y in beneath.terms.items() if x.lower() not in given} if beneath else {}
         # The entry written as in the text wins, and then the one in lower case.
         self._any_case: dict[str, str] = {}
         for source in sorted(self.terms, key=lambda x: x != x.lower()):
             self._any_case.setdefault(source.lower(), self.terms[source])
+
+    @functools.cached_property
+    def _patterns(self) -> list[str]:
         plain = Columns()
         marked = sorted(_marked(plain, plain.strings(list(self.terms))), key=lambda x: (-x.count(WORD), -len(x), x))
         # One pass for each number of words, so that a longer term wins even over one that starts before it.
-        self._patterns = [
+        return [
             "|".join(map(re2.escape, some))
             for _, group in itertools.groupby(marked, lambda x: x.count(WORD))
             for alike in [list(group)]

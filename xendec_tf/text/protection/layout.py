@@ -38,7 +38,11 @@ def segments(ops: Columns, texts: Column, protection: Protection) -> Segments:
 
     # After a comma if there is one, else after a word, else anywhere.
     part = rf".{{1,{_PART}}}\z|.{{100,{_PART}}}(?:[,;:.] |[、，])|.{{1,{_PART}}}[ {WRAP}]|.{{{_PART}}}"
-    strings, of = ops.split(ops.only(ops.lengths(strings) > LONG, lambda x: ops.replace(x, part, rf"\0{CUT}"), strings))
+    # Even spelt in bytes, what stays whole fits the longest source that search takes.
+    wide = ops.has(ops.where(ops.lengths(strings) > _PART, strings, ""), r"[\p{Lo}\p{So}]")
+    strings, of = ops.split(
+        ops.only(wide | (ops.lengths(strings) > LONG), lambda x: ops.replace(x, part, rf"\0{CUT}"), strings)
+    )
     rows = ops.take(rows, of)
 
     # Tags round a whole sentence, and white space at its ends, are no business of the model's.

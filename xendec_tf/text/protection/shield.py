@@ -4,7 +4,7 @@ import dataclasses
 
 from xendec_tf.text.protection import hiding, repair
 from xendec_tf.text.protection.columns import Column, Columns
-from xendec_tf.text.protection.glossary import Glossary
+from xendec_tf.text.protection.glossary import Glossary, Terms
 from xendec_tf.text.protection.hiding import Draft, Spans
 from xendec_tf.text.protection.repair import Restored
 from xendec_tf.text.protection.table import RESERVED, SERIES, TERM, Protection
@@ -44,6 +44,10 @@ class Shield:
     def __bool__(self) -> bool:
         """Whether there is anything to do."""
         return bool(self.protection or self.glossary)
+
+    def with_terms(self, terms: Terms) -> "Shield":
+        """These terms win over those that it has."""
+        return dataclasses.replace(self, glossary=Glossary(terms, self.glossary))
 
     def hide(self, texts: Column) -> Draft:
         ops = self.ops
