@@ -113,6 +113,12 @@ def test_a_template_gets_the_languages_plural_forms(tmp_path, language, header, 
         assert " ".join(entry.msgstr_plural[gettext.c2py(rule)(n)].strip() for n in (1, 2, 21)) == expected
 
 
+def test_a_templates_english_header_gives_way(tmp_path):
+    template = TEMPLATE.replace("Language: ", "Language: en").replace("INTEGER", "2").replace("EXPRESSION", "n != 1")
+    text = filled(saved(tmp_path, "a.pot", template), ("en", "ja")).decode()
+    assert "Language: ja" in text and "nplurals=1;" in text and "msgstr[1]" not in text
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("msgfmt"), reason="needs gettext's msgfmt")
 @pytest.mark.parametrize("language", ["de", "ja", "ru", "ar", "fr", "pl", "lv", "sl", "xx"])
@@ -152,6 +158,7 @@ def test_xliff_1_changes_in_its_missing_targets_alone(tmp_path, encoding, end):
     diff = f"""  <!-- A comment -->
   <trans-unit id="1"><source>a</source><target><![CDATA[A]]></target></trans-unit>
   <trans-unit id="2" translate="no"><source>b</source></trans-unit>
+  <trans-unit id="7"><source>b</source><target><mrk mtype="protected">B</mrk></target></trans-unit>
   <trans-unit id="3">
     <source>{TAGGED}</source>
 +    <target {review}>«{TAGGED}»</target>
@@ -177,7 +184,7 @@ def test_xliff_1_changes_in_its_missing_targets_alone(tmp_path, encoding, end):
 
 
 def test_xliff_2_gets_its_language_and_state_and_is_not_trained_on(tmp_path):
-    body = '<unit id="u"><segment><source>a <pc id="1">b</pc> <ph id="2"/></source></segment></unit>'
+    body = '<unit id="u"><segment><source>a\n    <pc id="1">b</pc> <ph id="2"/></source></segment></unit>'
     path, calls, written = saved(tmp_path, "a.xlf", xliff_2(body, 'srcLang="en"')), [], []
 
     def translate(texts, **options):

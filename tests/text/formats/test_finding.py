@@ -115,12 +115,14 @@ def test_a_folder_gives_its_known_files_in_order_and_lists_the_rest(tmp_path, lo
         "a.de.gz": gzip.compress(b"A\n"),
         "a.en": "a\n",
         "a.fr": "à\n",
+        "en.txt": "e\n",
+        "de.txt": "E\n",
         "README.md": "Read me",
         ".git/x.tsv": "no\tnein\n",
     }
     for name, content in files.items():
         saved(tmp_path, name, content)
-    assert read(tmp_path) == [("a", "A"), ("c", "C"), ("z", "Z")]
+    assert read(f"{tmp_path}/") == [("a", "A"), ("c", "C"), ("e", "E"), ("z", "Z")]
     assert logged[0].endswith(": README.md, a.fr") and "fr.po has no text in en and de; it has en, fr" in logged[1]
 
 

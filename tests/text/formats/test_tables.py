@@ -60,6 +60,7 @@ def test_columns_by_number_or_name(tmp_path, columns):
         '"He said ""no"""\tx\n5" disk\ty\n',
         "no\tnein\nEnglish\tDeutsch\nto\tzu\n",
         "German\tDeutsch\n",
+        "no more\tde rien\n",
     ],
 )
 def test_a_corpus_keeps_its_quotes_and_its_first_rows(tmp_path, content):
@@ -96,6 +97,7 @@ def test_quoting_in_a_corpus_is_pointed_out_once(tmp_path, monkeypatch, row, war
         ("a.csv", 'en,de\na,b\n"c,d\ne,f\n', None, "line 3: a cell opens with a quote"),
         ("a.csv", "a,b;c\n", None, "either commas or semicolons"),
         ("a.csv", "en,fr\na,b\n", None, "no text in en and de; it has en, fr"),
+        ("a.csv", "source (de),target (fr)\na,b\n", None, "no text in en and de"),
         ("a.csv", "id,de\n1,b\n", None, "no text in en and de; it has de, id"),
         ("a.csv", "en,de\na,b\n", "en,fr", "no text in en and fr; it has de, en"),
         ("a.csv", "a,b\n", "x,y", "no header has the columns x and y"),

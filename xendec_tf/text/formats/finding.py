@@ -114,7 +114,7 @@ def _with_prefix(prefix: str, languages: tuple[str, ...]) -> tuple[Path, ...] | 
     exact = [path for path in named if os.path.exists(path)]
     folder, name = os.path.split(prefix)
     found = _aligned(exact, languages)
-    if not found and os.path.isdir(folder or "."):
+    if not found and name and os.path.isdir(folder or "."):
         found = _aligned([x for x in Path(folder).iterdir() if _split(x)[0] == name and x.is_file()], languages)
     return found and tuple(map(_regular, found))
 

@@ -34,8 +34,9 @@ def _names(wanted: tuple[str, ...]) -> dict[str, str]:
 
 def _language(heading: str, wanted: tuple[str, ...]) -> str:
     """The code that a heading such as `EN`, `German`, `text_de` or `English (en-GB)` names, or ""."""
-    words = [word for word in re.split(r"[ _():]+", heading) if word and word not in _FILLERS.union(*_ROLES)]
-    for text in ("_".join(words), " ".join(words), *re.findall(r"\((\w\w[-_][\w-]+)\)", heading)):
+    parts = re.split(r"([ _():]+)", heading)
+    rest = "".join(part for part in parts if part not in _FILLERS.union(*_ROLES)).strip(" _():")
+    for text in (rest, *re.findall(r"\((\w\w[-_][\w-]+)\)", heading)):
         if text in map(str.casefold, wanted) or (_CODE.fullmatch(text) and text not in _names(wanted)):
             return text
         if text in _names(wanted):
@@ -64,7 +65,7 @@ def places(headings: Sequence[str], wanted: tuple[str, ...], columns: Sequence[s
     for role, place in enumerate(chosen):
         if place is None:
             fitting = [_role(x) == role if len(wanted) == 2 else x in ("text", "sentence") for x in folded]
-            chosen[role] = fitting.index(True) if True in fitting else None
+            chosen[role] = next((index for index, fits in enumerate(fitting) if fits and index not in chosen), None)
     return None if None in chosen else [place for place in chosen if place is not None]
 
 

@@ -39,6 +39,8 @@ class Tagged:
 
         self._taken = set(re.findall(r"</?[gx](\d+)/?>", "".join(element.itertext())))
         self.text = "".join(self._parts(element))
+        if markup.inherited(element, markup.XML_SPACE) != "preserve":
+            self.text = re.sub(r"\n[ \t]{2,}+(?=\S)", " ", self.text)  # the layout of the XML, not a line break
 
     def _tag(self, spelling: str, element: Element, step: int) -> str:
         self._tags[spelling] = element, step

@@ -14,6 +14,7 @@ from xendec_tf.text import reader
 
 Element = Any
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
+XML_SPACE = "{http://www.w3.org/XML/1998/namespace}space"
 NOT_IN_XML = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 ANNOTATIONS = "hi", "mrk", "sm", "em"  # they say something about the text, and stand for nothing in it
 SPANS = "g", "pc"  # hold text; the other codes hold the original document's own markup, or nothing
@@ -25,6 +26,11 @@ _SAFE: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "lo
 def name(element: Element) -> str:
     """The tag without its namespace; "" for a comment."""
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
+
+
+def inherited(element: Element, attribute: str) -> str:
+    """The innermost value."""
+    return next(filter(None, (x.get(attribute) for x in (element, *element.iterancestors()))), "")
 
 
 def language(element: Element) -> str:
@@ -56,18 +62,17 @@ def _failing_line(path: Path) -> int:
     return line
 
 
-def _require_root(path: Path, kind: str, roots: tuple[str, ...]) -> None:
-    """Another kind of XML has none of our units, and would pile up in memory."""
-    with reader.open_bytes(path) as file:
-        _, root = next(etree.iterparse(file, events=("start",), **_SAFE))
+def _require(root: Element, path: Path, kind: str, roots: tuple[str, ...]) -> None:
     if name(root).lower() not in roots:
-        raise UserError(f"{path}, line {root.sourceline}: not {kind}, which starts with <{roots[0]}>: <{name(root)}>")
+        raise UserError(f"{path}, line {root.sourceline}: not {kind}: its root is <{name(root)}>")
 
 
 def units(path: Path, kind: str, roots: tuple[str, ...], tags: tuple[str, ...]) -> Iterator[Element]:
     """Each element named in `tags`. It has its ancestors, and is gone when the next is asked for."""
     with _refusing(path, kind), reader.open_bytes(path) as file:
-        _require_root(path, kind, roots)
+        # Another kind of XML has none of our units, and would pile up in memory.
+        _require(next(etree.iterparse(file, events=("start",), **_SAFE))[1], path, kind, roots)
+    with _refusing(path, kind), reader.open_bytes(path) as file:
         last, wanted = None, [f"{{*}}{tag}" for tag in tags]
         for _, unit in etree.iterparse(file, tag=wanted, remove_comments=True, remove_pis=True, **_SAFE):
             yield unit
@@ -81,9 +86,10 @@ def units(path: Path, kind: str, roots: tuple[str, ...], tags: tuple[str, ...]) 
 def document(path: Path, kind: str, roots: tuple[str, ...]) -> tuple[Element, bytes]:
     """The root of the whole file, with its comments, and the file's bytes."""
     with _refusing(path, kind), reader.open_bytes(path) as file:
-        _require_root(path, kind, roots)
         content = file.read()
-        return etree.fromstring(content, etree.XMLParser(strip_cdata=False, **_SAFE)), content
+        root = etree.fromstring(content, etree.XMLParser(strip_cdata=False, **_SAFE))
+    _require(root, path, kind, roots)
+    return root, content
 
 
 def text(element: Element) -> str:

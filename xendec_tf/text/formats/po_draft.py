@@ -25,12 +25,15 @@ class PoDraft:
         self._blocks = _blocks([lines[0].removeprefix("\ufeff"), *lines[1:]])
         self._header: dict[str, str] = catalogue.metadata
         stated, target = self._header.get("Language"), languages[1]
+        if ".pot" in map(str.lower, path.suffixes[-2:]):
+            stated = ""  # some tools put the source language in a template
         if stated and not language_codes.same(stated, target):
             raise UserError(f"{path} is a catalogue for {stated}, by its Language header, but the model gives {target}")
 
         self._changes = {} if stated else {"Language": language_codes.standard(target).replace("-", "_")}
         forms = po.plural_forms(self._header.get("Plural-Forms", ""))
-        if forms is None:
+        is_template = not stated and not any(any(entry.msgstr_plural.values()) for entry in catalogue)
+        if forms is None or is_template:  # a template may come with English's rule
             self._changes["Plural-Forms"] = _plural_header(stated or target)
             forms = po.plural_forms(self._changes["Plural-Forms"])
         assert forms is not None

@@ -29,8 +29,7 @@ def codes(unit: Element, wanted: tuple[str, ...]) -> tuple[str, str]:
 
 
 def is_translatable(unit: Element) -> bool:
-    """The innermost `translate` decides."""
-    return next(filter(None, (x.get("translate") for x in (unit, *unit.iterancestors()))), "yes") != "no"
+    return markup.inherited(unit, "translate") != "no"
 
 
 def parts(unit: Element) -> Iterator[tuple[Element, Element, Element | None]]:

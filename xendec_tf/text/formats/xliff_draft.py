@@ -39,7 +39,7 @@ class XliffDraft:
         """Starts each missing translation as a copy of its source."""
         if holder.get("approved") == "yes" or {"final", "signed-off"} & {holder.get("state"), _state(target)}:
             return
-        if target is not None and Tagged(target).has_words() and not xliff.is_placeholder(holder, source, target):
+        if target is not None and _is_filled(target) and not xliff.is_placeholder(holder, source, target):
             marked = xliff.sentences(source)
             empty = {key: x for key, x in xliff.sentences(target).items() if key in marked and not _is_filled(x)}
             for key, sentence in empty.items():
@@ -87,15 +87,14 @@ def _state(target: Element | None) -> str | None:
 
 
 def _is_filled(element: Element) -> bool:
-    return bool(markup.text(element).strip())
+    return any(map(str.strip, element.itertext()))
 
 
 def _new_target(source: Element) -> Element:
     """After the source, and indented like it."""
     target = source.makeelement(source.tag.removesuffix(markup.name(source)) + "target")
-    for key, value in source.items():
-        if key.endswith("}space"):
-            target.set(key, value)
+    if space := source.get(markup.XML_SPACE):
+        target.set(markup.XML_SPACE, space)
     before = source.getprevious()
     indent, target.tail = source.getparent().text if before is None else before.tail, source.tail
     source.tail = None
