@@ -1,6 +1,6 @@
 """Kill a run again and again, saves included, and compare its end with that of an undisturbed run.
 
-The undisturbed run validates 50 times, and its memory is read after each.
+The undisturbed run validates 200 times, and its memory is read after each. Linux only.
 """
 
 import argparse
@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
-VALIDATE_EVERY, VALIDATIONS = 8, 50
-STEPS = VALIDATE_EVERY * VALIDATIONS
+VALIDATE_EVERY, VALIDATIONS = 2, 200
+STEPS = VALIDATE_EVERY * VALIDATIONS + 5  # so that the last reading is not of a process that is ending
 
 
 def start(home: Path, run: Path) -> subprocess.Popen[bytes]:
@@ -28,12 +28,12 @@ def start(home: Path, run: Path) -> subprocess.Popen[bytes]:
         return subprocess.Popen(line, stdout=log, stderr=log)
 
 
-def wait(process: subprocess.Popen[bytes], condition: Callable[[], bool]) -> bool:
+def wait(process: subprocess.Popen[bytes], condition: Callable[[], bool], pause: float = 0.001) -> bool:
     """False if the process ended first."""
     while not condition():
         if process.poll() is not None:
             return False
-        time.sleep(0.001)
+        time.sleep(pause)
     return True
 
 
@@ -53,11 +53,14 @@ def saving(run: Path) -> bool:
 
 def undisturbed(home: Path, run: Path) -> list[float]:
     """Resident megabytes after each validation."""
-    process, memory = start(home, run), []
-    for count in range(1, VALIDATIONS + 1):
-        metrics = run / "metrics.jsonl"
-        if wait(process, lambda: metrics.exists() and metrics.read_bytes().count(b"validation_bleu") >= count):  # noqa: B023
-            memory.append(int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * 4096 / 1e6)
+    memory: list[float] = []
+    process, metrics = start(home, run), run / "metrics.jsonl"
+
+    def another() -> bool:
+        return metrics.exists() and metrics.read_bytes().count(b"validation_bleu") > len(memory)
+
+    while len(memory) < VALIDATIONS and wait(process, another, 0.02):
+        memory.append(int(Path(f"/proc/{process.pid}/statm").read_text().split()[1]) * 4096 / 1e6)
     if process.wait():
         sys.exit((home / "log").read_text())
     return memory
@@ -83,26 +86,31 @@ def disturbed(home: Path, run: Path, kills: int, seed: int) -> dict[str, int]:
     return done
 
 
+def compare(one: Path, other: Path) -> dict[str, bool]:
+    ends = [run / f"checkpoints/{STEPS:08d}" for run in (one, other)]
+    same = {"same_metrics": rows(one) == rows(other)}
+    for name in ("weights", "optimizer"):
+        first, second = (dict(np.load(end / f"{name}.npz")) for end in ends)
+        same[f"same_{name}"] = all(first[key].tobytes() == second[key].tobytes() for key in first)
+    states = [json.loads((end / "state.json").read_text())["progress"] | {"seconds": 0} for end in ends]
+    return same | {"same_state": states[0] == states[1]}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--kills", type=int, default=20, help="0 reads the memory alone")
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder)
         runs = home / "undisturbed", home / "disturbed"
         memory = undisturbed(home, runs[0])
-        kills = disturbed(home, runs[1], flags.kills, flags.seed)
-        ends = [run / f"checkpoints/{STEPS:08d}" for run in runs]
-        same = {"same_metrics": rows(runs[0]) == rows(runs[1])}
-        for name in ("weights", "optimizer"):
-            first, second = (dict(np.load(end / f"{name}.npz")) for end in ends)
-            same[f"same_{name}"] = all(first[key].tobytes() == second[key].tobytes() for key in first)
-        states = [json.loads((end / "state.json").read_text())["progress"] | {"seconds": 0} for end in ends]
-        same["same_state"] = states[0] == states[1]
-    readings = {count: round(memory[count - 1]) for count in (1, 5, 10, 20, 30, 40, len(memory))}
-    print(json.dumps(kills | same | {"resident_mb_after_validation": readings}))
-    return 0 if all(same.values()) else 1
+        kills = disturbed(home, runs[1], flags.kills, flags.seed) if flags.kills else {}
+        checks = compare(*runs) if flags.kills else {}
+    checks["flat_memory"] = memory[-1] <= 1.1 * memory[9]
+    readings = {count: round(memory[count - 1]) for count in (1, 10, 50, 100, 150, len(memory))}
+    print(json.dumps(kills | checks | {"resident_mb_after_validation": readings}))
+    return 0 if all(checks.values()) else 1
 
 
 if __name__ == "__main__":

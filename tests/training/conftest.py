@@ -6,7 +6,7 @@ import shutil
 import pytest
 import tensorflow as tf
 
-from tests.support import TINY, succeed
+from tests.support import TINY, lines, succeed, write
 from xendec_tf.training import trainer
 from xendec_tf.training.monitoring.illustration import Illustrator
 from xendec_tf.training.monitoring.validation import Validator
@@ -55,6 +55,24 @@ def finished(tiny_plain, session_steps, tmp_path_factory):
         patch.setattr(trainer, "Step", session_steps)
         succeed("train", *tiny_plain, f"--run_dir={run}", "--steps=6")
     return run
+
+
+@pytest.fixture(scope="session")
+def pairs_only(demo_data, demo_text, tmp_path_factory):
+    """200 of the demo's pairs in its vocabulary, with no monolingual text, and two validation sets.
+
+    The references of `new` are reversed, so no model of the demo translates it.
+    """
+    home = tmp_path_factory.mktemp("pairs")
+    train, dev = (
+        list(zip(*(lines(demo_text / f"{name}.{x}") for x in ("en", "xx")), strict=True)) for name in ("train", "dev")
+    )
+    reversed_pairs = [(source, " ".join(target.split()[::-1])) for source, target in dev[8:12]]
+    for name, pairs in {"train": train[:200], "old": dev[:8], "new": reversed_pairs}.items():
+        write(home / f"{name}.tsv", map("\t".join, pairs))
+    own = f"--train={home / 'train.tsv'}", "--dev", home / "old.tsv", home / "new.tsv", f"--vocabulary_from={demo_data}"
+    succeed("prepare", f"--data_dir={home / 'data'}", "--source_lang=en", "--target_lang=xx", *own)
+    return home / "data"
 
 
 @pytest.fixture

@@ -78,13 +78,9 @@ def test_the_progress_line_estimates_the_end(tiny_plain, tmp_path, clock, limit,
     assert re.search(rf"4[04]%.*update 4, loss .* {left} left, ends \d\d:\d\d", said)
 
 
-def test_epochs_count_passes_over_the_corpus(tiny_plain, finished, demo_text, tmp_path, clock):
-    sides = (support.lines(demo_text / f"train.{x}")[:200] for x in ("en", "xx"))
-    pairs = support.write(tmp_path / "pairs.tsv", map("\t".join, zip(*sides, strict=True)))
-    own = f"--train={pairs}", f"--dev={demo_text / 'dev'}", "--source_lang=en", "--target_lang=xx"
-    succeed("prepare", f"--data_dir={tmp_path / 'data'}", *own, f"--vocabulary_from={finished}")
-    flags = *tiny_plain, f"--data_dir={tmp_path / 'data'}", f"--run_dir={tmp_path / 'run'}"
-    source, target = (x.lengths(np.arange(x.count)) for x in Corpus(tmp_path / "data").part("parallel"))
+def test_epochs_count_passes_over_the_corpus(tiny_plain, pairs_only, tmp_path, clock):
+    flags = *tiny_plain, f"--data_dir={pairs_only}", f"--run_dir={tmp_path / 'run'}"
+    source, target = (x.lengths(np.arange(x.count)) for x in Corpus(pairs_only).part("parallel"))
     pieces = target[np.maximum(source, target) <= 32].sum()
 
     assert "after 2 epochs" in succeed("train", *flags, "--epochs=2").out

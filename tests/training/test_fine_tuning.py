@@ -57,14 +57,9 @@ def test_a_tuned_run_resumes_when_its_origin_is_gone(tiny_plain, run, tmp_path):
     assert "Finished at update 2" in succeed("train", *flags, "--steps=2").out
 
 
-def test_each_set_is_scored_on_its_own_before_and_after_a_short_run(tiny_plain, trained, demo_text, tmp_path):
-    sources, references = (support.lines(demo_text / f"dev.{x}")[:12] for x in ("en", "xx"))
-    references[8:] = [" ".join(reversed(line.split())) for line in references[8:]]  # a domain that it cannot translate
-    pairs = [f"{source}\t{reference}" for source, reference in zip(sources, references, strict=True)]
-    sets = support.write(tmp_path / "old.tsv", pairs[:8]), support.write(tmp_path / "new.tsv", pairs[8:])
-    data, run = f"--data_dir={tmp_path / 'data'}", tmp_path / "run"
-    own = f"--train={demo_text / 'train'}", "--source_lang=en", "--target_lang=xx", f"--vocabulary_from={trained}"
-    succeed("prepare", data, *own, "--dev", *sets)
+def test_each_set_is_scored_on_its_own_before_and_after_a_short_run(tiny_plain, trained, pairs_only, tmp_path):
+    sources, references = (support.lines(pairs_only / f"dev.{x}") for x in ("en", "xx"))
+    data, run = f"--data_dir={pairs_only}", tmp_path / "run"
     flags = *(x for x in tiny_plain if "Model." not in x), "--gin_param=Training.validate_every=100", "--steps=3"
     said = succeed("train", *flags, data, f"--run_dir={run}", f"--init_from={trained}").err
 

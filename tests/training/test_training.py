@@ -209,16 +209,18 @@ def test_float16_overflow_lowers_the_scale_and_is_no_fault(tiny_plain, finished,
     assert rows[0]["gradient_norm"] == pytest.approx(exact[0]["gradient_norm"], rel=0.3)
 
 
-def test_missing_monolingual_text_names_both_remedies(demo_text, tmp_path):
-    own = f"--train={demo_text / 'train'}", f"--dev={demo_text / 'dev'}", "--source_lang=en", "--target_lang=xx"
-    succeed("prepare", f"--data_dir={tmp_path / 'data'}", *own)
-    flags = *TINY, f"--data_dir={tmp_path / 'data'}", f"--run_dir={tmp_path / 'run'}", "--steps=2"
+def test_missing_monolingual_text_names_both_remedies(pairs_only, tmp_path):
+    flags = *TINY, f"--data_dir={pairs_only}", f"--run_dir={tmp_path / 'run'}", "--steps=2"
     message = refusal("train", *flags)
     assert "--mono=FILE" in message and "Batching.mono_ratio=0" in message and not (tmp_path / "run").exists()
     assert "in en. Prepare a folder with --source_mono" in refusal("train", *flags, "--gin_param=Data.reverse=True")
+
+
+@pytest.mark.slow
+def test_f2_trains_at_0x_skips_long_pairs_and_profiles(tiny, pairs_only, tmp_path):
+    flags = *tiny, f"--data_dir={pairs_only}", f"--run_dir={tmp_path / 'run'}", "--steps=2"
     short = "--gin_param=Batching.row_length=12", "--gin_param=Training.profile=(2, 2)"
-    at_0x = "--gin_file=gin/mono/0x.gin", "--gin_param=Training.validate_every=0"
-    assert "pairs longer than Batching.row_length (12)" in succeed("train", *flags, *short, *at_0x).err
+    assert "pairs longer than Batching.row_length (12)" in succeed("train", *flags, *short, "--gin_file=gin/mono/0x.gin").err
     assert list((tmp_path / "run/tensorboard/plugins/profile").glob("*/*.xplane.pb"))
 
 

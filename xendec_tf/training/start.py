@@ -34,9 +34,8 @@ def describe(experiment: Experiment, corpus: Corpus) -> Run:
         **experiment.objective_bindings(),
         **{f"Batching.{name}": value for name, value in batching.order().items()},
     }
-    protection = getattr(corpus, "protection", None)
-    if protection:
-        identity["protection"] = repr(protection)
+    if corpus.protection:
+        identity["protection"] = repr(corpus.protection)
     return Run(
         experiment.run_dir,
         dataclasses.asdict(experiment.model),
@@ -48,7 +47,7 @@ def describe(experiment: Experiment, corpus: Corpus) -> Run:
         str(corpus.folder.resolve()),
         identity,
         experiment.bindings(),
-        protection,
+        corpus.protection,
     )
 
 

@@ -22,6 +22,8 @@ from xendec_tf.training.step import Step
 
 log = logging.getLogger(__name__)
 
+_DRAWING_PAUSE_SECONDS = 60  # drawing a crossover takes longer than validating a small model
+
 
 class Chief(contextlib.AbstractContextManager):
     def __init__(
@@ -38,7 +40,7 @@ class Chief(contextlib.AbstractContextManager):
         self._checkpoints, self._saved = run.checkpoints, dataclasses.replace(self._progress)
         self._checkpoints.tidy(self._progress.step)
         self._validator = Validator(run, step.network, corpus, self._training.validation_beam_size)
-        self._illustrator = Illustrator(step, stream, run.vocabulary)
+        self._illustrator, self._next_drawing = Illustrator(step, stream, run.vocabulary), 0.0
         self.monitor = Monitor(experiment, limits, on_progress)
 
     def after_update(self, figures: Mapping[str, float], counts: Mapping[str, int]) -> None:
@@ -76,7 +78,9 @@ class Chief(contextlib.AbstractContextManager):
             progress.validated_step = progress.step
         self.monitor.validated(figures)
         self.monitor.board.table(progress.step, "translations", ("source", "reference", "translation"), samples)
-        self._illustrator.show(self.monitor.board, progress.step)
+        if began >= self._next_drawing or self._limits.reached():
+            self._illustrator.show(self.monitor.board, progress.step)
+            self._next_drawing = time.monotonic() + _DRAWING_PAUSE_SECONDS
         self._limits.closing_seconds = (time.monotonic() - began) * (2 if self._training.average_last else 1)
         self._limits.count_time()
         self.save()
