@@ -21,15 +21,13 @@ def inherit_shape(experiment: Experiment, stated: Collection[str]) -> Experiment
     # Once a run has started, it no longer needs its origin to exist.
     started = experiment.training.run_dir and Checkpoints(experiment.run_dir).steps()
     other = Run.open(experiment.run_dir if started else Path(experiment.training.init_from))
-    shape = other.model.shape()
-    own, theirs = ({name: getattr(model, name) for name in shape} for model in (experiment.model, other.model))
-    # A field may hold None for "as `layers`", which `shape` spells out.
-    differing = [name for name in shape if own[name] not in (theirs[name], shape[name])]
+    own, shape = experiment.model.shape(), other.model.shape()
+    differing = [name for name in shape if own[name] != shape[name]]
     if refused := [f"Model.{x} was {shape[x]}, now {own[x]}" for x in differing if f"Model.{x}" in stated]:
         raise UserError(f"cannot start from {other.folder}: {'; '.join(refused)}. Leave that out to inherit the shape")
     if differing:
-        log.info("Inherited from %s: %s", other.folder, ", ".join(f"Model.{x} = {shape[x]}" for x in differing))
-    return dataclasses.replace(experiment, model=dataclasses.replace(experiment.model, **theirs))
+        log.info("Inherited from %s: %s", other.folder, ", ".join(f"Model.{x} = {shape[x]!r}" for x in differing))
+    return dataclasses.replace(experiment, model=dataclasses.replace(experiment.model, **shape))
 
 
 def pretrained(experiment: Experiment, run: Run) -> Run | None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
 from xendec_tf.core import ownership
 from xendec_tf.core.errors import UserError
@@ -89,11 +90,11 @@ class Trainer:
         if not experiment.training.run_dir:
             raise UserError("without a gin file to name it after, the run needs a run_dir")
         self.experiment = experiment
-        self._stopping = False
+        self._stopping: list[None] = []  # no Event: a signal handler must take no lock
 
     def stop(self) -> None:
         """From any thread: has `train` finish the update in hand, save, and return. So do SIGTERM and Ctrl-C."""
-        self._stopping = True
+        self._stopping.append(None)
 
     def train(
         self,
@@ -111,14 +112,14 @@ class Trainer:
         started = time.monotonic() if started is None else started
         experiment = start.with_absolute_paths(self.experiment)
         import_tensorflow()
-        hardware.configure()
-        try:
-            with contextlib.nullcontext(cluster) if cluster else join(experiment.hardware) as workers:
-                result = self._train(experiment, workers, on_progress, started)
-                workers.total(0)  # the folder is whole before any worker goes on to read it
-                return result
-        finally:
-            self._stopping = False
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._stopping.clear)
+            stack.enter_context(_repeatable())
+            hardware.configure()
+            cluster = cluster or stack.enter_context(join(experiment.hardware))
+            result = self._train(experiment, cluster, on_progress, started)
+            cluster.total(0)  # the folder is whole before any worker goes on to read it
+            return result
 
     def _train(
         self, experiment: Experiment, cluster: Cluster, on_progress: Callable[[Status], None] | None, started: float
@@ -146,7 +147,7 @@ class Trainer:
                 _announce(experiment, run, step, stream, cluster, progress)
                 chief = stack.enter_context(Chief(experiment, run, corpus, stream, step, limits, on_progress))
             stack.enter_context(_on_signals(self.stop))
-            ended_by = run_updates(experiment, cluster, step, stream, limits, chief, lambda: self._stopping)
+            ended_by = run_updates(experiment, cluster, step, stream, limits, chief, lambda: bool(self._stopping))
         return TrainingResult(run.folder, progress.step, ended_by, progress.seconds, progress.highest_bleu)
 
 
@@ -188,6 +189,19 @@ def _announce(
         log.warning("skipping %d pairs longer than Batching.row_length (%d)", stream.too_long, budget.row_length)
     if progress.step:
         log.info("Resuming %s at update %d", run.folder, progress.step)
+
+
+@contextlib.contextmanager
+def _repeatable() -> Iterator[None]:
+    """Deterministic ops on a CPU. Left on, they would make the caller's unseeded random ops fail."""
+    before = is_op_determinism_enabled()
+    if not hardware.has_gpu():
+        tf.config.experimental.enable_op_determinism()
+    try:
+        yield
+    finally:
+        if not before:
+            disable_op_determinism()
 
 
 @contextlib.contextmanager
