@@ -44,9 +44,18 @@ def test_links_between_pages_lead_somewhere():
                 )
 
 
+@pytest.mark.slow
+def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    scope = {}
+    exec("\n".join(blocks("python.md", "python")[:4]).replace('run_dir="', 'steps=2, run_dir="'), scope)
+    assert scope["result"].step == 2 and "Total params" in capsys.readouterr().out
+    assert scope["logits"].shape == (1, 3, 8000) and scope["log_probabilities"].shape == (2, 8000)
+
+
 def test_the_example_objective_trains(demo_data, tmp_path, monkeypatch):
-    (tmp_path / "masked_source.py").write_text(blocks("experiments.md", "python")[0])
-    (tmp_path / "masked.gin").write_text(blocks("experiments.md", "gin")[0])
+    (tmp_path / "masked_source.py").write_text(next(x for x in blocks("python.md", "python") if "MaskedSource" in x))
+    (tmp_path / "masked.gin").write_text(blocks("python.md", "gin")[0])
     monkeypatch.syspath_prepend(tmp_path)
     folders = f"--data_dir={demo_data}", f"--run_dir={tmp_path / 'run'}"
     succeed("train", *TINY, f"--gin_file={tmp_path / 'masked.gin'}", *folders, "--steps=30")
