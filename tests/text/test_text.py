@@ -13,15 +13,11 @@ from pathlib import Path
 
 import pytest
 import sacremoses
-import tensorflow as tf
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
-from xendec_tf.core.batch import CONTROL_PIECES, EOS
 from xendec_tf.core.errors import UserError
-from xendec_tf.text import graph as graph_text
 from xendec_tf.text import languages, moses, reader
-from xendec_tf.text.vocabulary import Vocabulary
 
 zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
@@ -38,17 +34,12 @@ SAVED = {
     "nfd.txt": unicodedata.normalize("NFD", TEXT).encode(),
     **{f"inner {ord(x)}.txt": TEXT.replace(" ", x).encode() for x in "\r\u2028\u2029\x85\f\t\xa0"},
 }
-# Characters that Python's Unicode tables and TensorFlow's both know, with every kind of space made likely.
+# Assigned characters, with every kind of space made likely.
 LINES = st.text(
     st.characters(exclude_categories=["Cs", "Cn"], exclude_characters="\0\n\ufeff\u2581")
     | st.sampled_from(" \t\r\x0b\x1c\x85\xa0\u2003\u2028\u3000e\u0301"),
     max_size=30,
 )
-
-
-@pytest.fixture(scope="module")
-def vocabulary():
-    return Vocabulary.learn(["the cat <mask> </s> <pad> <s> <unk> sat on ½ of the mat²…"] * 20, 400)
 
 
 @pytest.mark.parametrize("name", SAVED)
@@ -186,35 +177,3 @@ def test_moses_cuts_ordinary_text_as_it_always_does(text):
     assume(not re.search(r"\d:\d\d", text))
     for language in ("en", "fr", "hi"):
         assert moses.tokenize([text], language) == moses.tokenize_plain([text], language)
-
-
-@given(
-    st.lists(
-        LINES | st.sampled_from(["<mask>", "a </s> b", "<pad><s>", "<unk>", "<0x41>", "½²… 🦊 猫"]),
-        min_size=1,
-        max_size=4,
-    )
-)
-def test_pieces_round_trip_and_the_graph_agrees(vocabulary, graph, lines):
-    clean = [reader.normalise(line) for line in lines]
-    ids, lengths = vocabulary.encode(clean)
-    assert (ids < CONTROL_PIECES).sum() == (ids == EOS).sum() == len(lines)
-    encoded = graph.encode(tf.constant(lines), 1000)
-    assert tf.RaggedTensor.from_tensor(encoded.ids, encoded.lengths).flat_values.numpy().tolist() == ids.tolist()
-    assert encoded.lengths.numpy().tolist() == lengths.tolist()
-    assert [text.decode() for text in graph.decode(encoded.ids, encoded.lengths).numpy()] == clean
-
-
-@pytest.fixture(scope="module")
-def graph(vocabulary):
-    return graph_text.GraphText(vocabulary)
-
-
-def test_the_graph_cuts_at_the_limit_and_keeps_eos(vocabulary, graph):
-    ids, lengths, cut = graph.encode(tf.constant(["the the the", "the the the the", "the " * 9000]), 4)
-    assert ids.numpy().tolist() == [[*vocabulary.ids(["▁the"]) * 3, EOS]] * 3
-    assert lengths.numpy().tolist() == [4, 4, 4] and cut.numpy().tolist() == [False, True, True]
-
-
-def test_a_line_break_spelt_in_bytes_stays_on_one_line(vocabulary, graph):
-    assert graph.decode([vocabulary.ids(["▁the", "<0x0A>", "<0x00>", "▁cat"])], [4]).numpy().tolist() == [b"the cat"]

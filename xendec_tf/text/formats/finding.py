@@ -68,7 +68,8 @@ class PairFile(_Found):
         """Text as it stands, with the line breaks inside it. With `skip_invalid`, None for what is not text."""
         if len(self.paths) == 1:
             return self._read(READERS.get(suffix(self.paths[0]), tables.read_tsv), skip_invalid)
-        return reader.side_by_side(*(_lines(path, skip_invalid) for path in self.paths), names=self.paths)
+        source, target = self.paths
+        return reader.side_by_side(_lines(source, skip_invalid), _lines(target, skip_invalid), (source, target))
 
 
 class LineFile(_Found):

@@ -25,7 +25,7 @@ def _fold(heading: str) -> str:
 @functools.cache
 def _names(wanted: tuple[str, ...]) -> dict[str, str]:
     """The codes of languages by their names, in English and in each wanted language."""
-    names = {}
+    names: dict[str, str] = {}
     for code in (*wanted, "en"):
         with contextlib.suppress(babel.UnknownLocaleError, ValueError):
             names |= {_fold(name): key for key, name in babel.Locale(languages.primary(code)).languages.items()}

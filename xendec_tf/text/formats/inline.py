@@ -49,7 +49,8 @@ class Tagged:
     def _parts(self, element: Element) -> Iterator[str]:
         yield element.text or ""
         children = list(element)
-        closers, numbers = _closers(children), {}
+        closers = _closers(children)
+        numbers: dict[int, int] = {}
         openers = set(closers.values())
         for place, child in enumerate(children):
             if place in closers:
