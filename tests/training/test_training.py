@@ -129,6 +129,7 @@ def test_another_model_objective_or_corpus_is_refused(tiny, run, tmp_path):
     before, again = (run / "config.gin").read_text(), [*tiny, f"--run_dir={run}"]
     plain = "--gin_file=gin/objectives/transformer.gin"
     assert "Model.width was 16, now 32" in refusal("train", *again, plain, "--gin_param=Model.width=32")
+    assert "Optimizer.muon was False" in refusal("train", *again, plain, "--gin_param=Optimizer.muon=True")
     assert "Training.objective was Transformer, now F2" in refusal("train", *again)
     other = f"--data_dir={tmp_path / 'data'}", f"--download_dir={tmp_path}", "--gin_param=Synthetic.pairs=500"
     message = refusal("train", *again, plain, *other, "--gin_param=Synthetic.mono_lines=9")

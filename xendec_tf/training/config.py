@@ -80,9 +80,9 @@ def _carry_over(reader: "_Reader", binder: Binder, recipes: Bound | None) -> tup
     Returns the names that were carried over, and those of the recipe's own objective that are not at their defaults.
     """
     carried, changed = set[str](), set[str]()
-    *replaced, last = reader.objectives or [None]
-    if not (replaced and last):
+    if len(reader.objectives) < 2:
         return carried, changed
+    *replaced, last = reader.objectives
     final = binder.convert(_OBJECTIVE, last, Objective)
     own = {name for name, _, _ in parameters(final)}
     for bound in reversed(replaced):

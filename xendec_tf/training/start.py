@@ -31,6 +31,7 @@ def describe(experiment: Experiment, corpus: Corpus) -> Run:
         "corpus": {name: f"{part['kept']} lines, {part['fingerprint']}" for name, part in parts.items()},
         "Training.objective": gin_name(type(training.objective)),
         "Training.seed": training.seed,
+        "Optimizer.muon": experiment.optimizer.muon,  # the stored moments are of one rule or the other
         **experiment.objective_bindings(),
         **{f"Batching.{name}": value for name, value in batching.order().items()},
     }
@@ -59,7 +60,7 @@ def checksum(experiment: Experiment, run: Run) -> int:
     return zlib.crc32(repr((shared, run.identity)).encode())
 
 
-def weights_identity(shape: dict[str, int], fingerprint: str) -> dict[str, Any]:
+def weights_identity(shape: dict[str, Any], fingerprint: str) -> dict[str, Any]:
     return {f"Model.{name}": value for name, value in shape.items()} | {"vocabulary": fingerprint[:16]}
 
 
