@@ -1,5 +1,6 @@
 """What a model is scored on, and what `evaluate` and `robustness` may overwrite."""
 
+import copy
 import json
 import re
 import shutil
@@ -53,6 +54,7 @@ def test_sets_in_any_format_are_scored_apart_and_together(tmp_path):
         ("--hypothesis=h --reference=h --target_lang=de --baseline=.", "needs --source"),
         ("--hypothesis=h --reference=h --target_lang=de --report=h", "would overwrite"),
         ("--hypothesis=h --reference=h --target_lang=de --report=none/r.html", "does not exist"),
+        ("--hypothesis=h --reference=h --target_lang=de --glossary=h", "steers a model"),
         ("--run_dir=run --reference=h", "go together"),
         ("--run_dir=run --test=t --set=dev", "excludes"),
         ("--run_dir=run --output=o --report=./o", "both name"),
@@ -94,6 +96,16 @@ def test_several_runs_are_one_ensemble_and_a_baseline_is_another_model(trained, 
     write("h", ["a"])
     files = "--hypothesis=h", "--source=h", "--reference=h", "--target_lang=de"
     assert "translates en to xx" in refusal("evaluate", *files, f"--baseline={trained}")
+
+
+def test_a_glossary_steers_the_model_and_not_the_baseline(trained, translator, demo_text, monkeypatch):
+    monkeypatch.setattr(Translator, "load", lambda *_: copy.copy(translator))
+    source = lines(demo_text / "test.en")[0]
+    write("terms.tsv", [f"{max(source.split()[1:-1], key=len)}\tQQQ"]), write("one.tsv", [f"{source}\tQQQ"])
+    flags = f"--run_dir={trained}", f"--baseline={trained}", "--test=one.tsv", "--glossary=terms.tsv", "--json"
+    scores = json.loads(succeed("evaluate", *flags, "--output=out").out)
+    assert "QQQ" in lines("out")[0] and scores["chrf"] > scores["paired_bootstrap"]["chrf"]["baseline"] == 0
+    assert "would overwrite" in refusal("evaluate", *flags, "--output=terms.tsv")
 
 
 def test_translations_are_kept_when_scoring_fails(trained, opened):

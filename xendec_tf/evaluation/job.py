@@ -33,6 +33,7 @@ class EvaluationJob:
     models: Sequence[Path]  # runs, or an export
     decoding: dict[str, Any]
     checkpoint: str
+    glossary: Path | None
     hypothesis: Path | None
     baseline: Path | None
     source_lang: str
@@ -54,17 +55,22 @@ class EvaluationJob:
             raise UserError("--hypothesis needs --reference and --target_lang")
         if self.hypothesis and self.output:
             raise UserError("--output keeps a model's translations, and so needs --run_dir or --export_dir")
+        if self.hypothesis and self.glossary:
+            raise UserError("--glossary steers a model, and so needs --run_dir or --export_dir")
         if self.output and self.report and self.output.resolve() == self.report.resolve():
             raise UserError(f"--output and --report both name {self.output}")
 
     def run(self, opener: Opener) -> Assessment:
         """Every file is checked before the first line is translated."""
         model = Translator.load(self.models, self.checkpoint, **self.decoding) if self.models else None
+        if model and self.glossary:  # not the baseline, so that the same run there shows what the glossary does
+            model.use_glossary(self.glossary)
         if model:
             text = self.choice.read((model.source_lang, model.target_lang), model.data_dir)
         else:
             text = self.choice.read((self.source_lang, self.target_lang))
-        reads = [*text.reads, *self.models, self.hypothesis, self.baseline, *dataclasses.astuple(self.learned)]
+        reads = [*text.reads, *self.models, self.hypothesis, self.baseline, self.glossary]
+        reads += dataclasses.astuple(self.learned)
 
         def writing(path: Path | None) -> contextlib.AbstractContextManager[Callable[[str], None]]:
             return opener(path, reads) if path else contextlib.nullcontext(lambda _: None)
