@@ -17,6 +17,7 @@ from tests.serving.test_export import TEXT_OPS, isolated, operations
 from tests.support import ROOT, lines, python, refusal, succeed, write
 from tests.text import made_up
 from xendec_tf import Translator
+from xendec_tf.text.protection.shield import Tally
 
 CATALOGUE = r"""
 msgid ""
@@ -138,3 +139,51 @@ def test_the_three_engines_agree(protected_run, terms, tmp_path):
     fast = python("-c", script, tmp_path / "fast", stdin=json.dumps(texts).encode())
     assert fast.status == 0, fast.err
     assert json.loads(fast.out) == Translator.load(protected_run, beam_size=1).translate(texts, glossary=terms)
+
+
+@pytest.mark.slow
+def test_a_model_learns_to_place_spans_and_terms_and_to_write_no_break_spaces(tmp_path):
+    words = {"file": "fichier", "folder": "dossier", "window": "fenêtre", "printer": "imprimante", "mouse": "souris"}
+    frames = {
+        "{a} {b}: %s": "{b} {a}\xa0: %s",
+        "{{0}} {a} {{1}} {b}": "{{1}} {b} {{0}} {a}",
+        "{a} <b>{b}</b>": "<b>{b}</b> {a}",
+    }
+    rows = [
+        (source.format(a=a, b=b), target.format(a=words[a], b=words[b]))
+        for source, target in frames.items()
+        for a in words
+        for b in words
+    ]
+    train, dev = (
+        write(tmp_path / "train.tsv", map("\t".join, rows[2:])),
+        write(tmp_path / "dev.tsv", ["\t".join(rows[0])]),
+    )
+    data, run = f"--data_dir={tmp_path / 'data'}", f"--run_dir={tmp_path / 'run'}"
+    recipe = write(tmp_path / "data.gin", [
+        "Data.source = @Files()", f"Files.train = [{str(train)!r}]", f"Files.dev = [{str(dev)!r}]",
+        "Data.source_lang = 'en'", "Data.target_lang = 'fr'", "Data.vocab_size = 400",
+        "Protection.term_share = 1.0", r"Protection.patterns = [r':\w+:']",
+    ])  # fmt: skip
+    succeed("prepare", f"--gin_file={recipe}", data, "--protect")
+    model = (
+        "Model.width=32",
+        "Model.ffn_width=64",
+        "Model.layers=1",
+        "Optimizer.warmup_updates=100",
+        "Batching.row_length=32",
+    )
+    bindings = (f"--gin_param={x}" for x in (*model, "Training.validate_every=500", "Hardware.precision='float32'"))
+    recipes = "--gin_file=gin/demo.gin", "--gin_file=gin/objectives/transformer.gin"
+    succeed("train", *recipes, data, run, "--steps=500", "--tokens_per_update=128", *bindings)
+
+    translator = Translator.load(tmp_path / "run")
+    assert translator.translate(["mouse window: %d", "{name} folder :x: mouse\n"]) == [
+        "fenêtre souris\xa0: %d",
+        ":x: souris {name} dossier\n",
+    ]
+    assert translator.translate(["mouse <i>cable</i>"], glossary={"cable": "fichier"}) == ["<i>fichier</i> souris"]
+    assert translator.tally == Tally(spans=5, spans_sent=5, terms=1)
+    mono = write(tmp_path / "mono.en", ["mouse\twindow: %s"])
+    succeed("backtranslate", run, f"--input={mono}", f"--output={tmp_path / 'made.tsv'}")
+    assert lines(tmp_path / "made.tsv") == ["fenêtre souris\xa0: %s\tmouse window: %s"]
