@@ -6,6 +6,7 @@ python tools/measure_protection.py --run_dir=PROTECTED --baseline=PLAIN --test=F
 import argparse
 import collections
 import dataclasses
+import functools
 import os
 import random
 import re
@@ -104,7 +105,7 @@ def msgfmt(translator: Translator, catalogues: list[Path], known: dict[str, str]
             empty.save(str(template))
             languages = translator.source_lang, translator.target_lang
             entries += filling.fill(template, filled.write_bytes, languages, translate)
-            line = ["msgfmt", "-c", "--use-fuzzy", "-o", Path(folder, "out.mo"), filled]
+            line = ["msgfmt", "-c", "--use-fuzzy", "-o", f"{folder}/out.mo", str(filled)]
             done = subprocess.run(
                 line, capture_output=True, text=True, errors="replace", env=os.environ | {"LC_ALL": "C"}
             )
@@ -135,7 +136,9 @@ def speed(translator: Translator, sources: list[str]) -> None:
     text = " ".join(sources)
     for size in (10_000, 100_000, 1_000_000):
         long = (text * (size // len(text) + 1))[:size]
-        print(f"  protecting one string of {size:,} characters: {seconds(lambda x=long: handle([x]), 1):.2f} CPU s")
+        print(
+            f"  protecting one string of {size:,} characters: {seconds(functools.partial(handle, [long]), 1):.2f} CPU s"
+        )
 
 
 def main() -> None:

@@ -13,7 +13,8 @@ from xendec_tf.core.batch import EOS, MASK, Streams
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.batching import Batching
 from xendec_tf.data.corpus import Corpus
-from xendec_tf.data.stream import Cursor, open_stream
+from xendec_tf.data.selection import open_stream
+from xendec_tf.data.stream import Cursor
 
 NO_DEV = "--data_dir=out", *LANGUAGES, "--vocab_size=320"
 

@@ -30,9 +30,9 @@ def mend_standard_streams() -> None:
     # A closed stdin is now open for writing only, so reading it fails as it should.
     sys.stdin = sys.stdin or open(0, closefd=False)  # noqa: SIM115
     sys.stderr = sys.stderr or open(2, "w", errors="replace", closefd=False)  # noqa: SIM115
-    if isinstance(getattr(sys.stdout, "buffer", None), io.FileIO) and sys.stdout is sys.__stdout__:
+    if (own := sys.__stdout__) and sys.stdout is own and isinstance(own.buffer, io.FileIO):
         # Under PYTHONUNBUFFERED, Python drops what a short write leaves over. A buffer writes it, or raises.
-        sys.stdout = open(_STDOUT, "w", 1, sys.stdout.encoding, sys.stdout.errors, closefd=False)  # noqa: SIM115
+        sys.stdout = open(_STDOUT, "w", 1, own.encoding, own.errors, closefd=False)  # noqa: SIM115
 
 
 def flush_stdout() -> None:

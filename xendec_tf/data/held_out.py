@@ -52,7 +52,7 @@ def hold_out(samples: dict[str, Sequence[Text]], names: Sequence[str], data: Dat
                 sets[name][label] = pairs
     if not all(sets.values()):
         count = sum(map(len, samples.values()))
-        raise UserError(f"{count:,} training pairs are too few, or too long, to hold some out; give --dev")
+        raise UserError(f"{count:,} training pairs are too few, or too long, to hold some out; give --{names[0]}")
     return sets
 
 

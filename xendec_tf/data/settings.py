@@ -58,6 +58,7 @@ class Data:
     data_dir: str = ""
     download_dir: str = "downloads"
     vocabulary_from: str = ""
+    hold_out_test: bool = False  # even beside a given validation set
     clean: bool = False
     protect: bool = False
     protection: Protection = Protection()

@@ -26,17 +26,18 @@ class Survey:
 
 def survey(inputs: Inputs, data: Data) -> Survey:
     sets = {name: held_out.read_set(pools) for name, pools in inputs.sets.items()}
-    least = _LEAST_SAMPLE if data.clean or "dev" not in sets else 1
+    lacking = [name for name in ("dev", "test") if name not in sets and ("dev" not in sets or data.hold_out_test)]
+    least = _LEAST_SAMPLE if data.clean or lacking else 1
     sizes = [max(1, round(data.vocab_sample * pool.share)) for pool in inputs.train]
     samples: list[list[Row]] = [
         reservoir(pool.rows(data.skip_invalid), max(size, least))
         for pool, size in zip(inputs.train, sizes, strict=True)
     ]
     judge = _judge(_sifted(samples, sets, data, None), data) if data.clean else None
-    if "dev" not in sets:
+    if lacking:
         sound = _sifted(samples, sets, data, judge)
         labelled = {pool.label: passed.texts for pool, passed in zip(inputs.train, sound, strict=True)}
-        sets = held_out.hold_out(labelled, ["dev"] if sets else ["dev", "test"], data) | sets
+        sets = held_out.hold_out(labelled, lacking, data) | sets
     samples = [
         rows if len(rows) <= size else random.Random(0).sample(rows, size)
         for rows, size in zip(samples, sizes, strict=True)

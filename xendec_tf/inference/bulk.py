@@ -5,7 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +53,13 @@ class Job:
         return self.output.with_name(self.output.name + ".partial")
 
 
-def backtranslate(job: Job, run: Run, checkpoint: str) -> int:
-    """Writes, or goes on writing, the job's shard. Returns its number of lines."""
+def backtranslate(job: Job, run: Run, checkpoint: str, go_on: Callable[[int], bool] = bool) -> int:
+    """Writes, or goes on writing, the job's shard. Returns its number of lines.
+
+    `go_on` gets the lines done after each block, and may end the shard there.
+    """
+    if float(run.settings.get("Batching.reverse_share", 0)):  # it knows both directions, so it goes back
+        run = dataclasses.replace(run, source_lang=run.target_lang, target_lang=run.source_lang)
     sources = formats.find_lines([str(path) for path in job.inputs], run.source_lang)
     reads = [run.folder, *(path for source in sources for path in source.paths)]
     for path in (job.output, job.record, job.partial):
@@ -82,11 +87,13 @@ def backtranslate(job: Job, run: Run, checkpoint: str) -> int:
         }
         state = _state(job, earlier, request)
         if not job.output.exists():
-            _write(job, Translator(run, network), itertools.islice(lines(), first + state["lines"], end), state)
-    return end - first
+            _write(job, Translator(run, network), itertools.islice(lines(), first + state["lines"], end), state, go_on)
+    return state["lines"]
 
 
-def _write(job: Job, translator: Translator, lines: Iterator[str], state: dict[str, Any]) -> None:
+def _write(
+    job: Job, translator: Translator, lines: Iterator[str], state: dict[str, Any], go_on: Callable[[int], bool]
+) -> None:
     first, end, _ = state["request"]["lines"]
     files.write_json(job.record, state)  # first, since it shows whose the partial file is
     with (
@@ -108,6 +115,8 @@ def _write(job: Job, translator: Translator, lines: Iterator[str], state: dict[s
             os.fsync(file.fileno())
             files.write_json(job.record, state)
             bar.update(len(block))
+            if not go_on(state["lines"]):
+                break
     job.partial.rename(job.output)
 
 

@@ -1,5 +1,6 @@
 """Position encodings. Each class in ENCODINGS can be named as `Model.positions`, and may hold weights."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,4 +22,4 @@ class Sinusoids(Layer):
         return tf.concat([tf.sin(angles), tf.cos(angles)], -1)
 
 
-ENCODINGS: dict[str, type[Layer]] = {"sinusoids": Sinusoids}
+ENCODINGS: dict[str, Callable[..., Layer]] = {"sinusoids": Sinusoids}

@@ -47,7 +47,7 @@ class Entry(Layer):
 
 
 class _Stack(Layer):
-    block: type[Layer]
+    block: type[EncoderBlock | DecoderBlock]
 
     def __init__(
         self,

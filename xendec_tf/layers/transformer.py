@@ -78,7 +78,7 @@ class Transformer(keras.Model):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs | {"dtype": "float32"})
-        own = {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers}
+        own: dict[str, Any] = {"encoder_layers": encoder_layers, "decoder_layers": decoder_layers}
         model = Model(layers, width, ffn_width, heads, tie_embeddings, dropout, positions=positions, **own)
         self._arguments, depths = {"vocab_size": vocab_size, "dropout": dropout, **model.shape()}, model.depths
         self.tables = Tables(vocab_size, width, tie_embeddings, name="tables")

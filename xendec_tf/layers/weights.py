@@ -66,7 +66,7 @@ def members(holder: object, prefix: str = "") -> Iterator[tuple[str, keras.Varia
             held = list(getattr(parent, "__dict__", {}).items())
             if isinstance(parent, keras.layers.Layer):
                 held = [(x.name, x) for x in parent._trainable_variables] + [
-                    x for x in held if not x[0].startswith(_KERAS_FIELDS)
+                    x for x in held if not str(x[0]).startswith(_KERAS_FIELDS)
                 ]
                 held += enumerate(parent._layers)  # those under private names
             beside = path

@@ -65,7 +65,8 @@ class Adam:
         passed = xla_optimization_barrier([*map(read, totals), *tf.nest.flatten(inputs)])
         for total, value in zip(totals, passed, strict=False):
             write(total, value)
-        return Example(*tf.nest.pack_sequence_as(inputs, passed[len(totals) :]), example.labels)
+        source, decoder_input = tf.nest.pack_sequence_as(inputs, passed[len(totals) :])
+        return Example(source, decoder_input, example.labels)
 
     def apply(self, step: tf.Tensor, rate: tf.Tensor, gradient_factor: tf.Tensor) -> None:
         """Update number `step`, from 1, with the summed gradients times `gradient_factor`. Clears the sums."""

@@ -52,12 +52,12 @@ class Step:
             self._sums = local_zeros([_MAX_SUMS])
         self._names: tuple[list[str], list[str]] = [], []  # of the figures and the checks in `_sums`
         self.breeds = True  # whether the objective leaves a family; known once it has been traced
-        self.learn = graph(self._learn, jit_compile=True) if xla else self._learn
+        self.learn: Any = graph(self._learn, jit_compile=True) if xla else self._learn
         state = [*self.weights.values(), *self.adam.gradients.values(), *self.adam.moments.values(), self._sums]
         self._accumulate, self._apply = (
             self._on_replicas(traced_once(strategy, function, state)) for function in (self.learn, self.adam.apply)
         )
-        self._reduce, self._discard = map(self._on_replicas, (self._all_reduce, self.adam.clear))
+        self._reduce, self._discard = self._on_replicas(self._all_reduce), self._on_replicas(self.adam.clear)
 
     def initialise(self, seed: int) -> None:
         naming.initialise(self.weights, seed)

@@ -47,7 +47,8 @@ class Matcher:
         lengths = np.array([[len(text) for text in side.texts] for side in block])
         unequal = np.abs(np.log(lengths[0] / lengths[1]) - self._ratio)
         found += [unequal, unequal * np.log(lengths.sum(0))]
-        found.append(np.not_equal(*([text[0].islower() for text in side.texts] for side in block)))
+        lower = np.array([[text[0].islower() for text in side.texts] for side in block])
+        found.append(lower[0] != lower[1])
         return np.column_stack(found)
 
 

@@ -4,7 +4,7 @@ import collections
 import itertools
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from xendec_tf.text.protection import hiding
@@ -113,7 +113,7 @@ def _shared(source: _Sentence, target: _Sentence) -> list[tuple[str, _Sentence]]
     if not (source.spans or target.spans):
         return [(source.text, source), (target.text, target)]
     partners: dict[int, int] = {}
-    waiting = collections.defaultdict(collections.deque[int])
+    waiting: dict[tuple[int, str], collections.deque[int]] = collections.defaultdict(collections.deque)
     for index, span in enumerate(target.spans):
         waiting[span].append(index)
     for index, span in enumerate(source.spans):
@@ -125,7 +125,7 @@ def _shared(source: _Sentence, target: _Sentence) -> list[tuple[str, _Sentence]]
         right = sorted(index for span, indices in waiting.items() if span[0] == kind for index in indices)
         if len(left) == len(right):
             partners.update(zip(left, right, strict=True))
-    numbers = collections.defaultdict(itertools.count)
+    numbers: dict[int, Iterator[int]] = collections.defaultdict(itertools.count)
     symbols = {x: stand_in(kind, next(numbers[kind])) for x, (kind, _) in enumerate(source.spans) if x in partners}
     mirrored = {partners[index]: symbol for index, symbol in symbols.items()}
     return [(_written(source, symbols), source), (_written(target, mirrored), target)]
