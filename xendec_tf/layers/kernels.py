@@ -50,9 +50,14 @@ def dropout(x: tf.Tensor, seed: Seed, rate: float, dtype: tf.DType) -> tf.Tensor
     return _differentiated(_dropout(x, seed, rate, dtype), [x], lambda dy: [_dropout(dy, seed, rate, x.dtype)])
 
 
+def _product(x: tf.Tensor, y: tf.Tensor, **transposes: bool) -> tf.Tensor:
+    """tf.matmul takes twice as long to trace."""
+    return tf.raw_ops.MatMul(a=x, b=y, **transposes)
+
+
 def column_sums(x: tf.Tensor) -> tf.Tensor:
     """As a product, which in bfloat16 is several times as fast as the op that sums a bias's gradient."""
-    return tf.squeeze(tf.ones([1, x.shape[0]], x.dtype) @ x, 0)
+    return tf.squeeze(_product(tf.ones([1, x.shape[0]], x.dtype), x), 0)
 
 
 @fused
@@ -83,12 +88,12 @@ def project(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.
     """`affine` in the dtype of x, on one shape, with a faster gradient."""
     with record.stop_recording():
         narrow = tf.cast(kernel, x.dtype)
-        result = tf.nn.bias_add(x @ narrow, tf.cast(bias, x.dtype))
+        result = tf.nn.bias_add(_product(x, narrow), tf.cast(bias, x.dtype))
         result = tf.nn.relu(result) if relu else result
 
     def gradient(upstream: tf.Tensor) -> list[tf.Tensor]:
         upstream = _relu_gradient(upstream, result) if relu else upstream
-        of_x, of_kernel = tf.matmul(upstream, narrow, transpose_b=True), tf.matmul(x, upstream, transpose_a=True)
+        of_x, of_kernel = _product(upstream, narrow, transpose_b=True), _product(x, upstream, transpose_a=True)
         return [of_x, wide(of_kernel), wide(column_sums(upstream))]
 
     return _differentiated(result, [x, kernel, bias], gradient)
