@@ -10,6 +10,7 @@ from xendec_tf.core.randomness import Key, keep_mask
 from xendec_tf.method import noise
 from xendec_tf.method.crossover import Crossover
 from xendec_tf.objectives.bart import Bart
+from xendec_tf.text.vocabulary import Vocabulary
 
 KEY = Key(tf.constant(20210718, tf.int64))
 ROWS = 2000
@@ -59,6 +60,28 @@ def test_shuffling_keeps_words_whole():
     starts = tf.constant(np.arange(200) % 3 == 1)  # words are (10, 11, 12), (13, 14, 15), ...
     shuffled = noise.shuffle_words(packed(13, rows=200), 3.0, starts, KEY).ids.numpy()[:, :12].reshape(-1, 4, 3)
     assert (np.diff(shuffled) == 1).all() and (shuffled[:, 0, 0] != 10).any()
+
+
+@pytest.mark.parametrize(
+    "units",
+    [
+        list("今天我们去公园看花"),
+        list("きょうハサムイね"),
+        ["กิ", "น", "ข้", "า", "ว", "ที่", "นี่"],  # a mark stays on its letter
+        ["我", "们龘", "去", "看", "花"],  # the vocabulary lacks 龘, whose bytes stay together
+        [" Größe", " слово", " 한국어", " cat's"],
+    ],
+    ids=["Chinese", "Japanese", "Thai", "bytes", "spaced"],
+)
+def test_text_without_spaces_is_shuffled_by_pieces(units):
+    line = "".join(units)
+    vocabulary = Vocabulary.learn([" ".join(line.replace("龘", ""))], 400)  # so that no piece has two letters
+    ids, _ = vocabulary.encode([f"龘{line}"])  # takes the space that is put before every line
+    clean = packed(len(ids), rows=100)._replace(ids=tf.constant(np.tile([*ids, 0, 0], (100, 1)), tf.int32))
+    shuffled = noise.shuffle_words(clean, 3.0, tf.constant(vocabulary.starts_word()), KEY).ids.numpy()
+    texts = [" " + vocabulary.decode(row) for row in shuffled]
+    assert sum(line not in text for text in texts) > 40
+    assert all(unit in text for text in texts for unit in units)
 
 
 def test_each_sentence_draws_one_beta_rate():

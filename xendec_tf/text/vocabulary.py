@@ -8,16 +8,21 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
+import regex
 import sentencepiece
 
 from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS, PAD, UNKNOWN
 from xendec_tf.core.errors import UserError
+from xendec_tf.text.protection.table import UNSPACED
 
 FILE_NAME = "vocabulary.model"
 WORD_START = "\u2581"
 FIXED_PIECES = CONTROL_PIECES + 256  # one for each byte
 MAX_PIECES = 10**6
 LONGEST_PIECE = 16  # characters
+
+# Only a letter starts a word, so that a mark stays on the piece before it.
+_STARTS_WORD = regex.compile(rf"{WORD_START}|(?=\pL)[{UNSPACED}\p{{Tibetan}}]")
 
 
 def cores() -> int:
@@ -94,5 +99,5 @@ class Vocabulary:
         return [self._processor.piece_to_id(piece) for piece in pieces]
 
     def starts_word(self) -> np.ndarray:
-        """bool [V]."""
-        return np.array([piece.startswith(WORD_START) for piece in self.pieces(range(self.size))])
+        """bool [V]. In a script without spaces, where a whole sentence would be one word, each piece is a word."""
+        return np.array([bool(_STARTS_WORD.match(piece)) for piece in self.pieces(range(self.size))])
