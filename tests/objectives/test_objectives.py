@@ -8,9 +8,10 @@ import tensorflow as tf
 
 from tests import harness
 from xendec_tf.core import rows
-from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS, MASK
+from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS, MASK, PAD
 from xendec_tf.core.mixture import Example, Mixture
 from xendec_tf.data.pairing import Partners
+from xendec_tf.data.stream import Cursor, Stream
 from xendec_tf.layers.architecture import PLAIN
 from xendec_tf.layers.stacks import embed
 from xendec_tf.method.crossover import Crossover
@@ -24,6 +25,8 @@ from xendec_tf.objectives.mixup import Mixup
 from xendec_tf.objectives.parallel_crossover import ParallelCrossover
 from xendec_tf.objectives.plain import Plain
 from xendec_tf.objectives.pretraining import Pretraining
+from xendec_tf.training.budget import Budget
+from xendec_tf.training.feed import feed
 
 V, LENGTH, UPDATES = harness.VOCAB, 24, 5000
 SHARPNESS, TRUST = 0.5, 0.25  # at that update
@@ -143,6 +146,18 @@ def test_mass_hides_one_half_and_predicts_it_alone(tmp_path):
         starts.add(places[0])
     case.assert_loss("mono", labels)
     assert len(starts) > 2
+
+
+def test_the_padding_figure_of_mass_counts_padding_only(tmp_path):
+    random = np.random.default_rng(0)
+    x, y, u = (harness.random_sentences(random, random.integers(4, 12, 30)) for _ in range(3))
+    first, second = harness.part(tmp_path, "first", x, y), harness.part(tmp_path, "second", u, u)
+    stream = Stream([first], Partners(second, LENGTH), LENGTH, seed=0)
+    budget = Budget(LENGTH, rows=4, micro_batches=1, micro_batch_rows=4)
+    work = next(feed(stream, Cursor(), budget, Mass(), 1, [0]))
+    [[batch]] = work.rounds
+    parents = {"parallel": batch.first, "mono": batch.second}
+    assert work.padding == pytest.approx({name: np.mean(x.target.ids == PAD) for name, x in parents.items()})
 
 
 def test_mixup_blends_with_one_ratio_a_sentence(tmp_path):

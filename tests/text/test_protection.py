@@ -112,6 +112,21 @@ def test_awkward_strings_come_back_as_written():
     assert max(map(len, read("word " * 5000))) <= 400
 
 
+def test_two_hundred_placeholders_return_whatever_the_model_writes():
+    spans = [f"{{{n}}}" if n % 2 else f"%{n + 1}d" for n in range(200)]
+    [result] = through(SHIELD, [" word ".join(spans)], hopeless)
+    found = re.findall(r"\{\d+\}|%\d+d", result)
+    assert sorted(found) == sorted(spans) and [x for x in found if "%" in x] == spans[::2]
+
+
+@pytest.mark.parametrize("mark", "_~&")
+def test_one_accelerator_returns_whatever_the_model_writes(mark):
+    for label in (f"{mark}Open", f"Save {mark}As", f"E{mark}xit %s now"):
+        for output in ("", "...", "7", "開く", "[s0]", "_a ~b &c _d ~e &f", f"{mark} {mark}{mark}", "zu"):
+            result = answered(label, output)
+            assert result.count(mark) == 1 and re.search(rf"(?<!%){mark}[A-Za-z]", result), (label, output, result)
+
+
 def test_every_span_returns_whatever_the_model_writes():
     results = through(Shield(Protection(), Glossary(made_up.TERMS)), [text for text, _ in STRINGS], hopeless)
     known = sorted({*made_up.SPECIFIERS, *made_up.OTHERS, *sum(made_up.TAGS, ())}, key=len, reverse=True)

@@ -71,6 +71,18 @@ def test_units_that_were_read_leave_memory(tmp_path):
     assert len(sizes) == 4 and max(sizes) < 5000
 
 
+def test_a_memory_is_streamed(tmp_path, monkeypatch):
+    segments, text = [], markup.text
+    monkeypatch.setattr(markup, "text", lambda element: segments.append(element) or text(element))
+    (file,) = formats.find_pairs([saved(tmp_path, "a.tmx", tmx([UNIT] * 10_000))], EN_DE)
+    for number, _ in enumerate(file.read(), 1):
+        assert len(segments) == 2  # nothing was gathered ahead
+        if number % 2500 == 0:
+            assert len(segments[0].getroottree().find("body")) < 1000
+        segments.clear()
+    assert number == 10_000
+
+
 def test_xliff_1(tmp_path):
     body = """
     <trans-unit><source><g id="1">a</g><x id="2"/></source><target><ph id="2">%s</ph><mrk>A</mrk></target>
