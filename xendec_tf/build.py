@@ -1,0 +1,57 @@
+"""From your own files to a model to ship, with a report, in the time that you have."""
+
+import argparse
+import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from xendec_tf import cli
+from xendec_tf.cli.set_flags import filled
+
+_PATH_HELP = {
+    "train": "training pairs: the prefix of PREFIX.SOURCE and PREFIX.TARGET, a file (.tsv, .tmx, .po, ...) or a folder",
+    "dev": "validation pairs (default: held out from --train)",
+    "test": "test pairs; each path is scored on its own (default: held out from --train)",
+    "mono": "text in the target language, to back-translate",
+    "source_mono": "text in the source language; it is prepared, but not trained on",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = cli.Parser("build", __doc__)
+    add = parser.add_argument
+    add("--source_lang", required=True, metavar="CODE")
+    add("--target_lang", required=True, metavar="CODE")
+    for name, text in _PATH_HELP.items():
+        add(f"--{name}", nargs="+", default=[], required=name == "train", metavar="PATH", help=text)
+    add("--output_dir", type=Path, required=True, metavar="O", help="gets O/run, O/export/1 and O/report.html")
+    add("--minutes", type=float, metavar="N", help="for the whole command (default: until validation stops improving)")
+    add("--weights", type=float, nargs="+", default=[], metavar="W", help="each --train path's share of the updates")
+    add("--columns", default="", metavar="S,T", help="which two columns of a table: names, or numbers from 1")
+    add("--skip_invalid", action="store_true", help="drop and count training lines that are not UTF-8")
+    parser.add_glossary()
+    add("--init_from", type=Path, metavar="R", help="adapt this run, or the model of this build")
+    add("--gin_param", action="append", default=[], metavar="BINDING", help="wins over the plan: Model.dropout=0.3")
+    add("--dry_run", action="store_true", help="print the plan and its reasons, and write nothing")
+    return cli.run(parser, _build, argv)
+
+
+def _build(flags: argparse.Namespace) -> int:
+    started = time.monotonic()
+    from xendec_tf.pipeline import course, verdict
+    from xendec_tf.pipeline.order import BuildOrder
+
+    order = filled(BuildOrder, flags)
+    if flags.dry_run:
+        print(course.dry_run(order))
+    elif course.build(order, started):
+        print(verdict.closing_words(order.output_dir))
+    else:
+        print(f"Stopped, and saved in {order.output_dir}; the same command resumes")
+        return cli.STOPPED
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
