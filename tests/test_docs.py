@@ -10,6 +10,7 @@ import pytest
 from tests.evaluation.test_evaluation import bleurt_folder  # noqa: F401
 from tests.support import ROOT, TINY, metrics, succeed, write
 from xendec_tf.training import config
+from xendec_tf.training.experiment import gin_name
 
 
 def blocks(page, language):
@@ -26,7 +27,7 @@ def test_every_parameter_is_listed_with_its_default():
             if type(field.default) is not field.type or not dataclasses.is_dataclass(field.default):
                 chosen = dataclasses.is_dataclass(field.default)
                 expected[f"{name}.{field.name}"] = (
-                    f"@{type(field.default).__name__}()" if chosen else repr(field.default)
+                    f"@{gin_name(type(field.default))}()" if chosen else repr(field.default)
                 )
     assert listed == expected
 

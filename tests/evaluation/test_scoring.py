@@ -16,7 +16,7 @@ from xendec_tf.evaluation import significance
 from xendec_tf.evaluation.assessment import Assessment, System
 from xendec_tf.evaluation.bleu import Scoring
 from xendec_tf.evaluation.sets import EvaluationSet
-from xendec_tf.evaluation.tally import LONG, Tally
+from xendec_tf.evaluation.tally import LONG, LineCounts
 from xendec_tf.text import moses
 
 SENTENCES = ["Ein Hund läuft, bellt und springt.", "Zwei Kinder spielen im Schnee.", "Es regnet heute den ganzen Tag."]
@@ -148,7 +148,7 @@ def peak_bytes(work):
 
 
 def test_resampling_holds_no_resample_whole():
-    tally = Tally.of_means(np.random.default_rng(0).random((10_000, 2)), "")
+    tally = LineCounts.of_means(np.random.default_rng(0).random((10_000, 2)), "")
     assert peak_bytes(lambda: significance.resample({"mean": tally}))[1] < 10 * tally.counts.nbytes
 
 

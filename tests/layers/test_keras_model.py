@@ -111,7 +111,7 @@ def test_a_position_encoding_may_hold_weights(monkeypatch):
 def test_keras_layers_in_a_helper_object_are_trained_and_saved(tmp_path):
     class Holder:
         def __init__(self):
-            self.parts = [keras.layers.Dense(16)]
+            self.parts = [keras.layers.Dense(16, bias_initializer="ones")]
 
     @dataclasses.dataclass(frozen=True)
     class Guessing(Objective):
@@ -132,4 +132,4 @@ def test_keras_layers_in_a_helper_object_are_trained_and_saved(tmp_path):
     stream = Stream([harness.part(tmp_path, "pairs", sentences, sentences)], None, 10, seed=0)
     step = harness.make_step(Guessing())
     _, gradients = harness.gradients(step, [stream.batch(harness.one_epoch(stream)[0], 0, 1)], {"guess": 9})
-    assert "helper/parts/0/bias" in step.weights and gradients["helper/parts/0/kernel"].any()
+    assert step.weights["helper/parts/0/bias"].numpy().all() and gradients["helper/parts/0/kernel"].any()

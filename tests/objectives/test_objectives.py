@@ -287,6 +287,16 @@ def test_an_adversarial_word_raises_the_loss_more_than_a_random_candidate(advers
     assert loss(case.shown["family"].second.source.ids.numpy()) > max(*by_chance, loss(pair.source.ids))
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "objective", [Adversarial(language_model_layers=1), Mixup(), Mass(), Bart()], ids=lambda x: type(x).__name__
+)
+def test_it_traces_in_half_precision(objective, tmp_path):
+    case, step = Case(objective, tmp_path), harness.make_step(objective, dtype=tf.bfloat16)
+    figures, _ = harness.gradients(step, [case.batch], case.counts)
+    assert figures["loss/parallel"] == pytest.approx(case.shown["sums"]["loss/parallel"], rel=0.02)
+
+
 def test_the_whole_step_compiles_with_xla_as_it_does_on_a_gpu(tmp_path):
     from xendec_tf.training.experiment import Hardware
 

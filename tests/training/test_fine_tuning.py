@@ -49,12 +49,13 @@ def test_the_shape_is_inherited_over_a_recipes_but_not_over_a_param(finished, tm
         Trainer(experiment=Experiment(model=Model(width=32)), init_from=finished, run_dir=tmp_path)
 
 
-def test_a_tuned_run_resumes_when_its_origin_is_gone(tiny_plain, run, tmp_path):
+def test_a_tuned_run_resumes_when_its_origin_is_gone_or_moved(tiny_plain, run, tmp_path):
     shape = tuple(f"--gin_param=Model.{x}" for x in ("layers", "width", "ffn_width", "heads"))
     flags = *(x for x in tiny_plain if not x.startswith(shape)), f"--init_from={run}", f"--run_dir={tmp_path / 'tuned'}"
     assert "Model.width = 16" in succeed("train", *flags, "--steps=1").err
-    shutil.rmtree(run)
+    moved = shutil.move(run, tmp_path / "moved")
     assert "Finished at update 2" in succeed("train", *flags, "--steps=2").out
+    assert "Finished at update 3" in succeed("train", *flags, f"--init_from={moved}", "--steps=3").out
 
 
 def test_each_set_is_scored_on_its_own_before_and_after_a_short_run(tiny_plain, trained, pairs_only, tmp_path):

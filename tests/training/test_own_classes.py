@@ -48,6 +48,18 @@ def load(tmp_path, monkeypatch, request):
     sys.modules.pop(name, None)
 
 
+def test_a_nested_default_holds_where_no_binding_replaces_it(load):
+    code = """
+from xendec_tf.noise import Noise
+
+@dataclasses.dataclass(frozen=True)
+class Gentle(Idle):
+    noise: Noise = Noise(mask_probability=0.15, exact_count=True)
+"""
+    noise = load(code, "Training.objective = @Gentle()", "Noise.mask_probability = 0.2").training.objective.noise
+    assert (noise.mask_probability, noise.exact_count) == (0.2, True)
+
+
 def test_optional_literal_and_mixed_tuples(load):
     values = "Typed.limit = 3", "Typed.side = 'target'", "Typed.term = ('b', 2)", "Typed.sizes = [1, 2]"
     found = load(TYPED, "Training.objective = @Typed()", *values).training.objective

@@ -13,7 +13,7 @@ from sacrebleu.tokenizers import tokenizer_13a, tokenizer_char, tokenizer_re, to
 
 from xendec_tf.core import progress
 from xendec_tf.core.errors import UserError
-from xendec_tf.evaluation.tally import LONG, Tally
+from xendec_tf.evaluation.tally import LONG, LineCounts
 from xendec_tf.text import languages, moses, reader
 
 _TOKEN = re.compile(r"[^ \t\n\r\f\v]+")
@@ -54,7 +54,7 @@ class Scoring:
         tallies = self.tallies([hypotheses], references)
         return {name: Score(tally.values()[0], tally.signature) for name, tally in tallies.items()}
 
-    def tallies(self, systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> dict[str, Tally]:
+    def tallies(self, systems: Sequence[Sequence[str]], references: Sequence[Sequence[str]]) -> dict[str, LineCounts]:
         """sacrebleu's counts for each line. It has no public call for them, and holds all n-grams at once itself."""
         lines = len(references[0])
         for text in (*systems, *references):
@@ -72,7 +72,9 @@ class Scoring:
         for tokenizer in _REMEMBERING_TOKENIZERS:  # or they keep the translations of every validation
             tokenizer.__call__.cache_clear()
         return {
-            name: Tally(np.array(counts[name]), functools.partial(_score, metric), self._signature(name, references))
+            name: LineCounts(
+                np.array(counts[name]), functools.partial(_score, metric), self._signature(name, references)
+            )
             for name, metric in self._metrics.items()
         }
 

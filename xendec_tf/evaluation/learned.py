@@ -12,7 +12,7 @@ import numpy as np
 from xendec_tf.core.runtime import import_tensorflow
 from xendec_tf.evaluation import contextual, yisi
 from xendec_tf.evaluation.bleu import Scoring
-from xendec_tf.evaluation.tally import Tally
+from xendec_tf.evaluation.tally import LineCounts
 
 Texts = Sequence[Sequence[str]]
 
@@ -23,7 +23,7 @@ class LearnedMetrics:
     yisi_vectors: Path | None = None
     yisi_encoder: Path | None = None
 
-    def tallies(self, systems: Texts, references: Texts, scoring: Scoring) -> dict[str, Tally]:
+    def tallies(self, systems: Texts, references: Texts, scoring: Scoring) -> dict[str, LineCounts]:
         found = {}
         if self.bleurt:
             import_tensorflow()
@@ -40,7 +40,9 @@ class LearnedMetrics:
         return found
 
 
-def _tally(scores: Callable[..., list[float]], systems: Sequence[Any], references: Sequence[Any], model: Path) -> Tally:
+def _tally(
+    scores: Callable[..., list[float]], systems: Sequence[Any], references: Sequence[Any], model: Path
+) -> LineCounts:
     """A line scores its best over the references."""
     each = np.array([[scores(system, reference) for reference in references] for system in systems])
-    return Tally.of_means(each.max(1).T, f"model:{model.resolve().name}")
+    return LineCounts.of_means(each.max(1).T, f"model:{model.resolve().name}")

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from xendec_tf.core import progress
-from xendec_tf.evaluation.tally import LONG, Tally
+from xendec_tf.evaluation.tally import LONG, LineCounts
 
 RESAMPLES = 1000
 _SEED = 12345
 
 
-def resample(tallies: Mapping[str, Tally]) -> dict[str, np.ndarray]:
+def resample(tallies: Mapping[str, LineCounts]) -> dict[str, np.ndarray]:
     """Each metric's scores, as [resamples, systems]. A resample is a weight for each line, so none is held whole."""
     counts = {name: tally.counts.astype(float) for name, tally in tallies.items()}
     lines = len(next(iter(counts.values())))

@@ -9,17 +9,17 @@ LONG = 5000  # lines; from here on, scoring takes seconds and shows its progress
 
 
 @dataclasses.dataclass(frozen=True)
-class Tally:
+class LineCounts:
     counts: np.ndarray  # [lines, systems, statistics]
     formula: Callable[[list[float]], float]  # the score, from one system's counts summed over lines
     signature: str
 
     @classmethod
-    def of_means(cls, scores: np.ndarray, signature: str) -> "Tally":
+    def of_means(cls, scores: np.ndarray, signature: str) -> "LineCounts":
         """For a metric that is the mean of its lines' `scores`, which are [lines, systems]."""
         return cls(np.stack([scores, np.ones_like(scores)], -1), lambda totals: totals[0] / totals[1], signature)
 
-    def select(self, lines: Sequence[int]) -> "Tally":
+    def select(self, lines: Sequence[int]) -> "LineCounts":
         return dataclasses.replace(self, counts=self.counts[list(lines)])
 
     def values(self) -> list[float]:

@@ -43,4 +43,4 @@ class LanguageModel(Layer):
         x = tf.reshape(self.entry(embedded, positions, mode=mode), embedded.shape)
         before = self.rightward(x, segments, mode=mode / "rightward")
         after = tf.reverse(self.leftward(tf.reverse(x, [1]), tf.reverse(segments, [1]), mode=mode / "leftward"), [1])
-        return self.join(tf.reshape(tf.concat([before, after], -1), [-1, 2 * x.shape[2]]))
+        return self.join(tf.reshape(tf.concat([before, after], -1), [-1, 2 * x.shape[2]]), mode=mode)

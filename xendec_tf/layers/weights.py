@@ -38,9 +38,6 @@ class Layer(keras.layers.Layer):
 
         return self.add_weight(name=name, shape=shape, initializer="zeros" if _BLANK.get() else draw)
 
-    def named_weights(self, prefix: str = "") -> dict[str, tf.Variable]:
-        return named_weights(self, prefix)
-
 
 @contextlib.contextmanager
 def left_blank() -> Iterator[None]:

@@ -19,6 +19,7 @@ class Mixup(F2):
 
     def cross(self, first: Pairs, second: Pairs, passes: tuple[Outcome, Outcome], learner: Learner) -> Example:
         draws = (learner.key / "lambda").beta(tf.shape(first.source.ids), *self.crossover.beta)
+        draws = tf.minimum(draws, 1 - draws) if self.crossover.fold else draws
 
         def blend(own: Packed, other: Packed) -> Both:
             rate = rows.for_sentence(draws, tf.maximum(own.segments, other.segments))

@@ -81,16 +81,19 @@ class Binder:
         for cls in {gin_name(cls): cls for cls in self._classes if gin_name(cls) in idle}.values():
             self.build(cls)
 
-    def build(self, cls: type) -> Any:
+    def build(self, cls: type, base: Any = None) -> Any:
+        """`base` is the default of the field that it is for, which may differ from the class's own defaults."""
         self._built.add(gin_name(cls))
-        values = {name: self.build(section) for name, section in _fields(cls, nested=True).items()}
+        values = {
+            name: self.build(x, getattr(base or cls, name, None)) for name, x in _fields(cls, nested=True).items()
+        }
         for parameter, hint in _fields(cls).items():
             name = f"{gin_name(cls)}.{parameter}"
             if name in self._bound:
                 values[parameter] = self.convert(name, self._bound[name], hint)
-            elif inspect.signature(cls).parameters[parameter].default is inspect.Parameter.empty:
+            elif base is None and inspect.signature(cls).parameters[parameter].default is inspect.Parameter.empty:
                 raise UserError(f"{name} has no default, so it needs a value")
-        return cls(**values)
+        return cls(**values) if base is None else dataclasses.replace(base, **values)
 
     def convert(self, name: str, bound: Bound, hint: Any) -> Any:
         value, place = bound

@@ -44,7 +44,6 @@ def configure() -> None:
         return
     if Path("/dev/nvidiactl").exists() and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
         log.warning('TensorFlow sees no GPU, though there is an NVIDIA driver; install "tensorflow[and-cuda]"')
-    tf.config.experimental.enable_op_determinism()
     if platform.libc_ver()[0] == "glibc":
         _tune_heap(ctypes.CDLL(None))
 

@@ -79,7 +79,8 @@ class Adam:
                 if weight.shape.rank == 2:
                     write(weight, read(weight) * kept)
         if settings.muon:
-            self._apply_muon({x: gradients.pop(x) for x in list(gradients) if x.endswith("kernel")}, rate)
+            matrices = [name for name, x in gradients.items() if name.endswith("kernel") and x.shape.rank == 2]
+            self._apply_muon({name: gradients.pop(name) for name in matrices}, rate)
         for name, gradient in gradients.items():
             m, v = (self.moments[f"{kind}/{name}"].handle for kind in "mv")
             tf.raw_ops.ResourceApplyAdam(var=self._weights[name].handle, m=m, v=v, lr=rate, grad=gradient, **constants)

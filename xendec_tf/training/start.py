@@ -1,8 +1,10 @@
 """Opens a run folder for training: checks it against the experiment, and finds where to go on from."""
 
+import ast
 import contextlib
 import dataclasses
 import logging
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -54,9 +56,7 @@ def describe(experiment: Experiment, corpus: Corpus) -> Run:
 
 def checksum(experiment: Experiment, run: Run) -> int:
     """Of all that workers must agree on. Each may mount the folders elsewhere."""
-    shared = {
-        name: x for name, x in experiment.bindings().items() if not name.startswith("Hardware.") and "_dir" not in name
-    }
+    shared = {name: x for name, x in experiment.bindings().items() if not re.search(r"^Hardware\.|_(dir|from)$", name)}
     return zlib.crc32(repr((shared, run.identity)).encode())
 
 
@@ -87,7 +87,8 @@ def _takes_effect(run: Run, earlier: Run, experiment: Experiment, stream: Stream
     settings = experiment.defaults() | earlier.settings
     was = earlier.identity | weights_identity(earlier.model.shape(), earlier.vocabulary.fingerprint)
     now = {name: x if name in was else run.settings.get(name, x) for name, x in run.identity.items()}
-    origin = {"Training.init_from": repr(training.init_from)} if training.init_from else {}
+    moved = not Path(ast.literal_eval(settings["Training.init_from"])).exists()  # with the project's folder
+    origin = {"Training.init_from": repr(training.init_from)} if training.init_from and not moved else {}
     if was["Training.objective"] != now["Training.objective"]:
         settings = earlier.settings
     if refused := differences(settings | was, now | origin):

@@ -19,7 +19,7 @@ from xendec_tf.training.experiment import Experiment
 from xendec_tf.training.optimizer import Adam, local_zeros, read, write
 from xendec_tf.training.replicas import traced_once
 
-_MAX_SUMS = 64
+_MAX_SUMS = 256  # figures and checks, of which a loss has four
 
 graph = functools.partial(tf.function, autograph=False)
 
@@ -60,7 +60,9 @@ class Step:
         self._reduce, self._discard = self._on_replicas(self._all_reduce), self._on_replicas(self.adam.clear)
 
     def initialise(self, seed: int) -> None:
-        naming.initialise(self.weights, seed)
+        """A helper's weight keeps a constant that its own initialiser gave it."""
+        constant = {name for name, x in self.weights.items() if name.startswith("helper/") and not np.ptp(x.numpy())}
+        naming.initialise({name: x for name, x in self.weights.items() if name not in constant}, seed)
 
     def _build_helper(self) -> None:
         """Keras' own layers make their weights at their first call."""
@@ -84,9 +86,19 @@ class Step:
         accumulator: Accumulator | None = None,
     ) -> Learner:
         """Runs the objective on one micro-batch: its forward passes alone, without an `accumulator`."""
-        learnt = self.network, self.helper, list(self.weights.values()), self._experiment.model
-        given = tf.constant(self._starts_word), updates, counts, Key(batch.seed), self.dtype, scale
-        learner = Learner(*learnt, *given, accumulator)
+        learner = Learner(
+            network=self.network,
+            helper=self.helper,
+            weights=list(self.weights.values()),
+            model=self._experiment.model,
+            starts_word=tf.constant(self._starts_word),
+            updates=updates,
+            token_counts=counts,
+            key=Key(batch.seed),
+            dtype=self.dtype,
+            loss_scale=scale,
+            accumulator=accumulator,
+        )
         self.objective.run(batch, learner)
         return learner
 

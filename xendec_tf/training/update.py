@@ -47,7 +47,8 @@ class Updater:
         step.apply(progress.step, rate, (limit / norm if limit and norm > limit else 1.0) / scale)
         figures |= {"gradient_norm": norm, "learning_rate": rate}
         figures |= {f"padding/{name}": share for name, share in work.padding.items()}
-        progress.step, progress.final_bleu, self._faults = progress.step + 1, None, 0
+        progress.step, self._faults = progress.step + 1, 0
+        progress.final_bleu = progress.average_bleu = None
         if self._scaled:
             figures["loss_scale"] = scale
             progress.updates_at_scale += 1

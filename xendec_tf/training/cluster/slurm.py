@@ -48,4 +48,4 @@ def step_workers() -> tuple[list[str], int] | None:
         first = _FIRST_PORT + int(variables.get("SLURM_JOB_ID", 0)) % _PORT_BLOCKS * _PORTS_A_JOB
     except (KeyError, ValueError) as error:
         raise UserError(f"cannot find the workers in Slurm's variables ({error}); start them with srun") from None
-    return [f"{host}:{port}" for port, host in enumerate(hosts, first)], place
+    return [f"{host}:{first + task % _PORTS_A_JOB}" for task, host in enumerate(hosts)], place

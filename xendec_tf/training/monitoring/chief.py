@@ -44,7 +44,6 @@ class Chief(contextlib.AbstractContextManager):
         self.monitor = Monitor(experiment, limits, on_progress)
 
     def after_update(self, figures: Mapping[str, float], counts: Mapping[str, int]) -> None:
-        self._progress.final_bleu = self._progress.average_bleu = None
         self.monitor.after_update(figures, counts)
         if self._progress.step % self._training.save_every == 0:
             self.save()
@@ -69,7 +68,7 @@ class Chief(contextlib.AbstractContextManager):
         if not scheduled:
             progress.final_bleu = bleu
         elif not progress.step:
-            pass  # the score to beat, of weights that belong to another run
+            pass  # only logged, since these weights belong to another run
         elif not progress.best_bleu or bleu > progress.best_bleu:  # BLEU stays 0 until a 4-gram is right
             progress.best_step, progress.best_bleu, progress.stale_validations = progress.step, bleu, 0
         else:
