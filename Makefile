@@ -13,8 +13,12 @@ demo: $(VENV)/.runtime
 	head -n 3 downloads/synthetic/test.en | $(BIN)/python -m xendec_tf.translate --run_dir=runs/demo
 	$(BIN)/python -m xendec_tf.evaluate --run_dir=runs/demo
 
+# Most of a test's time goes to tracing graphs on one core. So those that need no trained run get a process of their own.
+APART := tests/layers tests/method tests/objectives tests/pipeline tests/test_lingvo_parity.py
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -m "not slow"
+	$(BIN)/python -m pytest -m "not slow" $(APART) > $(VENV)/apart.log 2>&1 & apart=$$!; \
+	$(BIN)/python -m pytest -m "not slow" $(addprefix --ignore=,$(APART)); status=$$?; \
+	wait $$apart || status=$$?; cat $(VENV)/apart.log; exit $$status
 
 test-slow: $(VENV)/.development
 	$(BIN)/python -m pytest -m slow

@@ -50,14 +50,17 @@ def load(tmp_path, monkeypatch, request):
 
 def test_a_nested_default_holds_where_no_binding_replaces_it(load):
     code = """
-from xendec_tf.noise import Noise
+@dataclasses.dataclass(frozen=True)
+class Ramp:
+    start: int = 1
+    end: int = 2
 
 @dataclasses.dataclass(frozen=True)
 class Gentle(Idle):
-    noise: Noise = Noise(mask_probability=0.15, exact_count=True)
+    ramp: Ramp = Ramp(10, 20)
 """
-    noise = load(code, "Training.objective = @Gentle()", "Noise.mask_probability = 0.2").training.objective.noise
-    assert (noise.mask_probability, noise.exact_count) == (0.2, True)
+    ramp = load(code, "Training.objective = @Gentle()", "Ramp.end = 30").training.objective.ramp
+    assert (ramp.start, ramp.end) == (10, 30)
 
 
 def test_optional_literal_and_mixed_tuples(load):
