@@ -8,13 +8,9 @@ import subprocess
 import pytest
 
 from tests.evaluation.test_evaluation import bleurt_folder  # noqa: F401
-from tests.support import ROOT, TINY, metrics, succeed, write
+from tests.support import ROOT, TINY, blocks, metrics, succeed, write
 from xendec_tf.training import config
 from xendec_tf.training.experiment import gin_name
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
 def test_every_parameter_is_listed_with_its_default():

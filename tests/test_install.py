@@ -5,12 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import polib
 import pytest
 
-from tests.support import ROOT, succeed
+from tests.support import ROOT, blocks, succeed
 
 pytestmark = pytest.mark.slow
+CATALOGUE = Path("/usr/share/locale/de/LC_MESSAGES/dpkg.mo")
 
 
 def run(*line, **options):
@@ -20,7 +23,7 @@ def run(*line, **options):
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_an_installed_package_trains_from_any_folder(way, tmp_path):
+def test_an_installed_package_trains_and_builds_from_any_folder(way, tmp_path):
     source, site, elsewhere = tmp_path / "source", tmp_path / "site", tmp_path / "elsewhere"
     source.mkdir(), elsewhere.mkdir()
     for name in ("xendec_tf", "gin", "pyproject.toml", "README.md", "LICENSE", ".gitignore"):
@@ -40,6 +43,15 @@ def test_an_installed_package_trains_from_any_folder(way, tmp_path):
     printed = run(sys.executable, "-m", "xendec_tf.train", "--gin_file=gin/demo.gin", "--steps=2", **there)
     assert "Finished at update 2" in printed and (elsewhere / "runs/demo/checkpoints/00000002").is_dir()
     assert "robustness" in run(site / "bin/xendec", "--help", **there)
+
+    if not CATALOGUE.exists():
+        pytest.skip(f"the walk-through needs {CATALOGUE}")
+    script = "\n".join(["set -euo pipefail", *blocks("build.md", "sh")]).replace("/usr/share/locale/de", str(CATALOGUE))
+    there["env"]["PATH"] = f"{site / 'bin'}{os.pathsep}{os.environ['PATH']}"
+    printed = run("bash", "-c", script.replace("--minutes=30", "--minutes=30 --gin_param=Training.steps=20"), **there)
+    assert "too poor to use" in printed and "--force" in printed.splitlines()[-1]
+    (entry,) = polib.pofile(str(elsewhere / "de.po"))
+    assert entry.fuzzy and all(entry.msgstr.count(span) == 1 for span in ("<b>", "%s", "</b>"))
 
 
 def test_the_demo_reaches_90_bleu(tmp_path, monkeypatch):

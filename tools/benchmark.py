@@ -39,6 +39,7 @@ JOBS = {
     "accumulate_1": ("ours", f"time_step.py {MIDDLE} --batch 32 --steps 5"),
     "accumulate_10": ("ours", f"time_step.py {MIDDLE} --batch 32 --steps 4 --accumulation 10"),
     "lines_1": ("ours", f"time_translation.py {MIDDLE} --lines 128"),
+    "release_lines": ("ours", f"RELEASE/tools/time_translation.py {MIDDLE} --lines 128"),
     "lines_10": ("ours", f"time_translation.py {MIDDLE} --lines 1280"),
     "start": ("ours", "time_start.py"),
     "release_start": ("ours", "time_start.py --checkout RELEASE"),
@@ -90,6 +91,9 @@ ROWS: dict[str, Callable[[Turn], float]] = {
     "First answer from a run, over the release's": answers("first_answer_run_over_release"),
     "Sentences a second through --export_dir, over bare CTranslate2's": answers("ctranslate2_speed_over_bare"),
     "Sentences a second from a run, over the release's": answers("run_speed_of_file_over_release"),
+    "Beam search: speed against the release's": time_of("release_lines", "lines_1"),
+    "Beam search: peak memory against the release's": ratio_of("lines_1", "release_lines"),
+    "Small F2 step: peak memory against the release's": ratio_of("small_f2_float32", "release_f2_float32"),
     "The demo's time to its first update, over the release's": time_of("start", "release_start"),
     **{
         f"Small model, {title} in {precision}: speed against {peer}": ratio

@@ -5,6 +5,7 @@ bfloat16. So XLA gets these pieces alone. Each computes in float32 and stores on
 docs/performance.md has what each one gains.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ NORM_EPSILON = 1e-6
 def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     compiled = tf.function(function, jit_compile=True, autograph=False)
 
+    @functools.wraps(function)
     def untaped(*arguments: Any) -> Any:
         with record.stop_recording():
             return compiled(*arguments)
