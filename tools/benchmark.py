@@ -16,7 +16,7 @@ TOOLS = Path(__file__).resolve().parent
 BASE = "--layers 6 --d_model 512 --ffn 2048 --heads 8 --vocab 32000 --length 32"
 STEP = f"{BASE} --batch 64 --steps 5"
 # The model and batch of gin/multi30k_ende_transformer.gin. F2 has half the rows for each of its losses.
-SMALL = "--layers 3 --d_model 128 --ffn 512 --heads 4 --vocab 4000 --length 64 --steps 22"
+SMALL = "--layers 3 --d_model 128 --ffn 512 --heads 4 --vocab 4000 --length 64 --steps 12"
 SMALL_PLAIN, SMALL_F2 = f"{SMALL} --batch 48 --objective transformer", f"{SMALL} --batch 24"
 MIDDLE = "--layers 2 --d_model 256 --ffn 1024 --heads 4 --vocab 8000 --length 32"
 

@@ -45,6 +45,8 @@ def measure(flags: argparse.Namespace) -> list[float]:
         {f"Model.{name}": size for name, size in sizes.items()} | {"Hardware.precision": flags.precision},
     )
     hardware.configure()
+    if not hardware.has_gpu():
+        tf.config.experimental.enable_op_determinism()  # as `train` does
     random, objective = np.random.default_rng(0), experiment.training.objective
     starts_word = random.random(flags.vocab) < 0.8
     step = Step(experiment, starts_word, tf.distribute.get_strategy(), hardware.compute_dtype(experiment.hardware))
