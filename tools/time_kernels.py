@@ -38,11 +38,6 @@ def add_and_norm(x: tf.Tensor, update: tf.Tensor, gamma: tf.Tensor, beta: tf.Ten
     return tf.cast(kernels.standardise(total)[0] * gamma + beta, x.dtype)
 
 
-def attention(q: tf.Tensor, k: tf.Tensor, v: tf.Tensor, bias: tf.Tensor, heads: int) -> Any:
-    queries, keys, values = (kernels.split_heads(x, bias.shape[0], heads) for x in (q, k, v))
-    return kernels.attend(queries, keys, values, bias)
-
-
 def project(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
     result = tf.nn.bias_add(x @ tf.cast(kernel, x.dtype), tf.cast(bias, x.dtype))
     return tf.nn.relu(result) if relu else result
@@ -52,7 +47,7 @@ UNFUSED = {name: getattr(loss, name).__wrapped__ for name in ("_top_and_log_sum"
 PLAIN = {
     "nothing": contextlib.nullcontext(),
     "dropout and norm": mock.patch.multiple(kernels, dropout=dropout, add_and_norm=add_and_norm),
-    "attention": mock.patch.multiple(kernels, attention=attention),
+    "attention": mock.patch.multiple(kernels, attention=kernels.attend),
     "projection": mock.patch.multiple(kernels, project=project),
     "loss": mock.patch.multiple(loss, **UNFUSED),
 }

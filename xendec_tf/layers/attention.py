@@ -44,19 +44,16 @@ class Attention(Layer):
         self, x: tf.Tensor, context: tf.Tensor, bias: tf.Tensor, *, mode: Mode = PLAIN
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """x [B J, D] looks at `context` [B I, D]. Returns the new x, and the attention weights [B, H, J, I]."""
-        if mode.key is None:
-            return self.look(x, self.remember(context, size(bias)), bias)
-        projected = self.query(x, mode=mode), self.key(context, mode=mode), self.value(context, mode=mode)
-        gathered, weights = kernels.attention(*projected, bias, self.heads)
+        return self.look(x, self.remember(context, size(bias), mode), bias, mode)
+
+    def remember(self, context: tf.Tensor, row_count: tf.Tensor | int, mode: Mode = PLAIN) -> Memory:
+        projected = self.key(context, mode=mode), self.value(context, mode=mode)
+        return Memory(*(kernels.split_heads(x, row_count, self.heads) for x in projected))
+
+    def look(self, x: tf.Tensor, memory: Memory, bias: tf.Tensor, mode: Mode = PLAIN) -> tuple[tf.Tensor, tf.Tensor]:
+        queries = kernels.split_heads(self.query(x, mode=mode), size(memory.keys), self.heads)
+        gathered, weights = (kernels.attention if mode.key else kernels.attend)(queries, *memory, bias)
         return self.norm(x, self.out(gathered, mode=mode), mode=mode), weights
-
-    def remember(self, context: tf.Tensor, row_count: tf.Tensor | int) -> Memory:
-        return Memory(*(kernels.split_heads(x(context), row_count, self.heads) for x in (self.key, self.value)))
-
-    def look(self, x: tf.Tensor, memory: Memory, bias: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        queries = kernels.split_heads(self.query(x), size(memory.keys), self.heads)
-        gathered, weights = kernels.attend(queries, *memory, bias)
-        return self.norm(x, self.out(gathered)), weights
 
 
 def size(x: tf.Tensor, axis: int = 0) -> tf.Tensor | int:

@@ -156,29 +156,23 @@ def attend(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tens
 
 
 @fused
-def _attention(projected: list[tf.Tensor], bias: tf.Tensor, heads: int) -> tuple[tf.Tensor, tf.Tensor]:
-    queries, keys, values = (split_heads(x, bias.shape[0], heads) for x in projected)
-    return attend(queries, keys, values, bias)
+def _softmax(scores: tf.Tensor, bias: tf.Tensor, scale: float) -> tf.Tensor:
+    return tf.cast(tf.nn.softmax(wide(scores) * scale + bias), scores.dtype)
 
 
 @fused
-def _attention_gradient(upstream: tf.Tensor, projected: list[tf.Tensor], weights: tf.Tensor) -> list[tf.Tensor]:
-    width = upstream.shape[1]
-    upstream, queries, keys, values = (split_heads(x, *weights.shape[:2]) for x in (upstream, *projected))
-    product = wide(tf.matmul(upstream, values, transpose_b=True)) * wide(weights)
-    of_scores = (product - wide(weights) * tf.reduce_sum(product, -1, keepdims=True)) * queries.shape[3] ** -0.5
-    of_scores = tf.cast(of_scores, weights.dtype)
-    of_keys, of_values = tf.matmul(of_scores, queries, transpose_a=True), tf.matmul(weights, upstream, transpose_a=True)
-    return [_join_heads(x, width) for x in (of_scores @ keys, of_keys, of_values)]
+def _softmax_gradient(upstream: tf.Tensor, weights: tf.Tensor, scale: float) -> tf.Tensor:
+    product = wide(upstream) * wide(weights)
+    return tf.cast(scale * (product - wide(weights) * tf.reduce_sum(product, -1, keepdims=True)), weights.dtype)
 
 
-def attention(
-    queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor, heads: int
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """`attend` on [B L, D]. No gradient flows back through the weights that it returns."""
-    projected = [queries, keys, values]
-    gathered, weights = _attention(projected, bias, heads)
-    return _differentiated(gathered, projected, lambda dy: _attention_gradient(dy, projected, weights)), weights
+def attention(queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, bias: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """`attend` on one shape, with oneDNN's products and a fused softmax."""
+    _, heads, _, depth = queries.shape
+    scores = tf.raw_ops.BatchMatMulV2(x=queries, y=keys, adj_y=True)
+    weights = _softmax(scores, bias, depth**-0.5)
+    _differentiated(weights, [scores], lambda dy: [_softmax_gradient(dy, weights, depth**-0.5)])
+    return _join_heads(tf.raw_ops.BatchMatMulV2(x=weights, y=values), heads * depth), weights
 
 
 def mean_attention(layers: list[tf.Tensor]) -> tf.Tensor:

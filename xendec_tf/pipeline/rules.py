@@ -22,13 +22,14 @@ SIZES = {
 READ_A_PARAMETER = 10  # the least target pieces that training must get through, for each parameter
 PARAMETERS_A_PIECE = 8  # the most, for each target piece of the text
 PIECES_A_ROOT, LEAST_PIECES = 4, 1000  # the vocabulary, over the square root of the pairs' pieces
-DROPOUT = {3: 0.0, 15: 0.1, 40: 0.2, math.inf: 0.3}  # by the passes over the text that it stays below
+# A stage's dropout and peak learning rate, by the passes over its text that it stays below. The rate is for width 128,
+# and falls with the square root of the width.
+CAUTION = {4: (0.0, 0.01), 15: (0.1, 0.006), 50: (0.2, 0.004), math.inf: (0.3, 0.004)}
 ROW_LENGTHS = 32, 48, 64, 96, 128, 192, 256
-WANTED_UPDATES, LEAST_BATCH, MOST_BATCH = 10_000, 1024, 32_768
+WANTED_UPDATES, LEAST_BATCH, MOST_BATCH = 10_000, 2048, 32_768
 MICRO_BATCH, GPU_MICRO_BATCH = 4096, 8192
 
-PEAK_RATE = 0.004  # at width 128; it falls with the square root of the width
-ADAPTING_RATE = 0.25  # of that, with --init_from
+LATER_RATE, ADAPTING_RATE = 0.004, 0.001  # the most, from an earlier stage's weights, and with --init_from
 WARM_UP, MOST_WARM_UP = 0.1, 500  # a share of a stage's updates, and a number of them
 COOLING, BRIEF_COOLING = 0.7, 0.2  # with --minutes, and without
 OPTIMIZER = {"Optimizer.muon": True, "Optimizer.weight_decay": 0.1}
@@ -37,9 +38,8 @@ BEAM_SIZE, LENGTH_PENALTY = 5, 1.0
 
 # With monolingual text. A round trains both directions and then back-translates; the last stage gets the rest.
 ROUNDS = [(0.3, 0.1)]  # the two shares of the time
-REVERSE_SHARE, BACKTRANSLATION_BEAM = 0.5, 1
-BACKTRANSLATED_GIN: dict[str, Any] = {"Batching.add_backtranslated": True, "Batching.tag_backtranslated": False}
-MOST_RATIO, MOST_LINES = 4.0, 5_000_000  # of back-translated pieces to real ones; and lines, which are held in memory
+REVERSE_SHARE = 0.5
+MOST_RATIO, MOST_LINES = 1.5, 5_000_000  # of back-translated pieces to real ones; and lines, which are held in memory
 LEAST_PAIRS, LEAST_UPDATES, LEAST_MONO = 2000, 2000, 0.15  # for back-translation to pay; the last over the pairs
 
 LEAST_TRAINING_SECONDS = 20
@@ -92,7 +92,6 @@ def make_plan(situation: Situation) -> BuildPlan:
         *_circumstances(situation),
         _vocabulary(situation, pace),
         size,
-        _dropout(situation, pace),
         _batch(situation, pace),
         use_of_mono,
         _schedule(situation),
@@ -174,14 +173,6 @@ def _size(situation: Situation) -> tuple[_Pace, Decision]:
     return pace, Decision("model", choice, reason, {} if situation.adapting else in_gin(gin))
 
 
-def _dropout(situation: Situation, pace: _Pace) -> Decision:
-    passes = pace.pieces / situation.text.pieces
-    dropout = next(rate for limit, rate in DROPOUT.items() if passes < limit)
-    count = f"{passes:,.0f}" if passes >= 10 else f"{passes:.2g}"
-    reason = f"The more often text is read, the more is learnt by heart; there is time for about {count} passes."
-    return Decision("dropout", str(dropout), reason, in_gin({"Model.dropout": dropout}))
-
-
 def _batch(situation: Situation, pace: _Pace) -> Decision:
     speed = situation.speed
     row_length = next((x for x in ROW_LENGTHS if x >= situation.census.length), Data.max_length)
@@ -238,25 +229,30 @@ def _shipping() -> Decision:
 
 def _stages(situation: Situation, pace: _Pace, rounds: list[tuple[float, float]]) -> list[Stage]:
     census, stages, model, data = situation.census, [], "", dict[str, Any]()
-    rest = 1 - sum(map(sum, rounds))
+    rest, pieces = 1 - sum(map(sum, rounds)), census.pairs.pieces
     for number, (training, translating) in enumerate(rounds, 1):
         both, table = (name + str(number) * (number > 1) for name in (BOTH_WAYS, BACKTRANSLATED))
-        gin = _timing(situation, pace, training) | data | {"Batching.reverse_share": REVERSE_SHARE}
-        purpose = f"Trains one model in both directions{_share(situation, training)}."
+        gin, care = _training(situation, pace, training, pieces + census.pairs.pieces, bool(model))
+        gin |= data | {"Batching.reverse_share": REVERSE_SHARE}
+        purpose = f"Trains one model in both directions{_share(situation, training)}. {care}"
         stages.append(Stage(both, TRAIN, purpose, both, training, model, in_gin(gin)))
         # More lines than the last stage can read once would be wasted.
         lines = min(
             census.mono.lines, MOST_LINES, math.ceil(census.mono.lines * rest * pace.pieces / census.mono.pieces)
         )
         purpose = f"Back-translates up to {lines:,} lines with it{_share(situation, translating, 'at most ')}."
-        gin = {"Decoding.beam_size": BACKTRANSLATION_BEAM}
+        text = Amount(lines, census.mono.pieces * lines // census.mono.lines)
+        searching = costs.search_seconds(text, pace.model, pace.vocab_size, BEAM_SIZE, situation.speed)
+        gin = {"Decoding.beam_size": BEAM_SIZE if searching < translating * pace.updates * pace.update_seconds else 1}
         stages.append(Stage(table, BACKTRANSLATE, purpose, table, translating, both, in_gin(gin), number, lines))
-        model, data = both, BACKTRANSLATED_GIN | {"Data.backtranslation_round": number}
-        if census.mono.pieces * lines / census.mono.lines > MOST_RATIO * census.pairs.pieces:
+        model, data = both, {"Batching.add_backtranslated": True, "Data.backtranslation_round": number}
+        pieces = census.pairs.pieces + text.pieces
+        if text.pieces > MOST_RATIO * census.pairs.pieces:
             data["Batching.backtranslated_ratio"] = MOST_RATIO
     purpose = "Goes on from those weights, on real and back-translated pairs" if rounds else "Trains the model"
-    gin = _timing(situation, pace, rest) | data
-    stages.append(Stage(RUN, TRAIN, f"{purpose}{_share(situation, rest)}.", RUN, rest, model, in_gin(gin)))
+    gin, care = _training(situation, pace, rest, pieces, bool(model))
+    gin |= data
+    stages.append(Stage(RUN, TRAIN, f"{purpose}{_share(situation, rest)}. {care}", RUN, rest, model, in_gin(gin)))
     if situation.seconds is None:
         stages.append(Stage("cooling", COOL, "Goes on with that run while the rate falls.", RUN, 0, model, in_gin(gin)))
     return stages
@@ -266,7 +262,19 @@ def _share(situation: Situation, share: float, bound: str = "") -> str:
     return "" if situation.seconds is None or share == 1 else f", in {bound}{share:.0%} of the time"
 
 
-def _timing(situation: Situation, pace: _Pace, share: float) -> dict[str, Any]:
+def _training(situation: Situation, pace: _Pace, share: float, pieces: int, later: bool) -> tuple[dict[str, Any], str]:
+    """The settings of a stage that trains on so many pieces, and their reason."""
+    passes = share * pace.pieces / max(1, pieces)
+    dropout, peak = next(x for limit, x in CAUTION.items() if passes < limit)
+    peak = min(peak, ADAPTING_RATE if situation.adapting else LATER_RATE if later else peak)
+    gin = _intervals(situation, pace, share)
+    factor = round(peak * math.sqrt(128 * gin["Optimizer.warmup_updates"]), 3)
+    count = f"{passes:,.0f}" if passes >= 10 else f"{passes:.2g}"
+    reason = f"It can read its text about {count} times, and so gets a dropout of {dropout}."
+    return {"Model.dropout": dropout, "Optimizer.rate_factor": factor} | gin, reason
+
+
+def _intervals(situation: Situation, pace: _Pace, share: float) -> dict[str, int]:
     """The settings of a stage that count updates."""
     dev = costs.search_seconds(situation.census.dev, pace.model, pace.vocab_size, 1, situation.speed)
     affordable = dev / VALIDATING_SHARE / pace.update_seconds
@@ -278,11 +286,8 @@ def _timing(situation: Situation, pace: _Pace, share: float) -> dict[str, Any]:
         # An early validation also tells the trainer how long the last one will take.
         validate_every, save_every = min(max(updates / VALIDATIONS, affordable), updates / 3), updates / CHECKPOINTS
     save_every = _round(min(max(save_every, 2 / pace.update_seconds), 300 / pace.update_seconds, validate_every))
-    warm_up = _round(min(WARM_UP * updates, MOST_WARM_UP))
-    peak = PEAK_RATE * (ADAPTING_RATE if situation.adapting else 1)
     return {
-        "Optimizer.warmup_updates": warm_up,
-        "Optimizer.rate_factor": round(peak * math.sqrt(128 * warm_up), 3),
+        "Optimizer.warmup_updates": _round(min(WARM_UP * updates, MOST_WARM_UP)),
         "Training.steps": steps,
         "Training.validate_every": save_every * max(1, round(validate_every / save_every)),
         "Training.save_every": save_every,
