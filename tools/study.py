@@ -60,11 +60,18 @@ class Trial:
         return "average" if (self.folder(system) / "checkpoints" / "average").exists() else "best"
 
     def seconds(self) -> dict[str, float]:
-        """The CPU time of each system that went into this one."""
+        """The CPU time of each run and table that went into this one."""
         return json.loads((self.folder() / _SECONDS).read_text())
 
     def folder(self, system: str | None = None) -> Path:
         return self.work_dir / f"{system or self.system}-seed{self.seed}"
+
+    def clocks(self) -> list[Path]:
+        """Of its training, and of the back-translations, which other trials may share."""
+        return [Path(f"{x}.seconds") for x in (self.folder(), *[self.table()] * bool(self.backtranslator))]
+
+    def table(self) -> Path:
+        return Path(f"{self.folder(self.backtranslator)}.{'sampled' if self.sample else 'searched'}.tsv")
 
     def metrics(self, key: str) -> list[dict[str, Any]]:
         rows = map(json.loads, (self.folder() / "metrics.jsonl").read_text().splitlines())
@@ -103,7 +110,8 @@ class Cores:
         for core in cores:
             self._free.put(core)
 
-    def run(self, trial: Trial, command: str, *flags: object) -> str:
+    def run(self, trial: Trial, command: str, *flags: object, clock: Path | None = None) -> str:
+        """Adds its CPU time to the file `clock`."""
         core, log = self._free.get(), trial.work_dir / f"{trial.folder().name}.log"
         try:
             os.sched_setaffinity(0, {core})  # of this thread, and so of the child
@@ -116,8 +124,8 @@ class Cores:
                     process.returncode = os.waitstatus_to_exitcode(status)
         finally:
             self._free.put(core)
-        if command in ("train", "backtranslate") and "--dry_run" not in flags:
-            with log.with_suffix(".seconds").open("a") as file:
+        if clock:
+            with clock.open("a") as file:
                 print(usage.ru_utime + usage.ru_stime, file=file)
         if process.returncode:
             sys.exit(f"error: {command} stopped with status {process.returncode}; see {log}")
@@ -136,13 +144,11 @@ def refuse_other_settings(trial: Trial, settings: list[str]) -> None:
 
 def add_backtranslations(trial: Trial, cores: Cores) -> str:
     """Returns the trial's own prepared folder."""
-    teacher, data = trial.folder(trial.backtranslator), Path(f"{trial.folder()}.data")
-    made = Path(f"{teacher}.{'sampled' if trial.sample else 'searched'}.tsv")
+    teacher, data, made = trial.folder(trial.backtranslator), Path(f"{trial.folder()}.data"), trial.table()
     if not data.exists():
         model = f"--run_dir={teacher}", f"--checkpoint={trial.checkpoint(trial.backtranslator)}"
-        cores.run(
-            trial, "backtranslate", *model, f"--output={made}", *["--sample"] * trial.sample, "--input", *trial.mono
-        )
+        flags = *model, f"--output={made}", *["--sample"] * trial.sample, "--input", *trial.mono
+        cores.run(trial, "backtranslate", *flags, clock=trial.clocks()[1])
         settings = cores.run(trial, "train", *trial.flags, "--dry_run").splitlines()
         source = next(line.split("'")[1] for line in settings if line.startswith("Data.data_dir = "))
         partial = shutil.copytree(source, f"{data}.partial", dirs_exist_ok=True)
@@ -164,8 +170,8 @@ def train_and_translate(trial: Trial, cores: Cores, which: str) -> None:
     request = json.dumps([settings, trial.average])
     if record.exists() and record.read_text() == request:
         return
-    cores.run(trial, "train", run, *flags)
-    seconds = {trial.system: sum(map(float, Path(f"{trial.folder()}.seconds").read_text().split()))}
+    cores.run(trial, "train", run, *flags, clock=trial.clocks()[0])
+    seconds = {clock.stem: sum(map(float, clock.read_text().split())) for clock in trial.clocks()}
     for parent in trial.parents():
         seconds |= json.loads((trial.folder(parent) / _SECONDS).read_text())
     (trial.folder() / _SECONDS).write_text(json.dumps(seconds))
@@ -202,7 +208,7 @@ def plot(trials: list[Trial], path: Path) -> None:
     for axes, key in zip(figure.subplots(1, 2), ("validation_bleu", "validation_loss"), strict=True):
         for trial in trials:
             rows, seconds = trial.metrics(key), trial.seconds()
-            own, last = seconds.pop(trial.system), max((row["step"] for row in rows), default=1)
+            own, last = seconds.pop(trial.folder().name), max((row["step"] for row in rows), default=1)
             minutes = [(sum(seconds.values()) + own * row["step"] / last) / 60 for row in rows]
             axes.plot(minutes, [row[key] for row in rows], marker=".", label=trial.folder().name)
         axes.set(xlabel="core-minutes", ylabel=key.replace("_", " "))

@@ -8,7 +8,7 @@ import pytest
 
 from tests import harness
 from tests.support import ROOT
-from xendec_tf.core.batch import EOS, UNKNOWN, Streams
+from xendec_tf.core.batch import EOS, Streams
 from xendec_tf.core.errors import UserError
 from xendec_tf.data import stream as streams
 from xendec_tf.data.batching import Batching
@@ -70,7 +70,7 @@ def test_without_weights_the_batches_are_those_of_the_first_release(monkeypatch)
     assert digest[:16] == "d0bb181f7000f556"
 
 
-def test_backtranslations_come_tagged_in_their_ratio_and_real_pairs_in_both_directions(tmp_path):
+def test_backtranslations_come_in_their_ratio_and_real_pairs_in_both_directions(tmp_path):
     class Folder:
         """Each side of each part repeats a piece of its own."""
 
@@ -81,9 +81,9 @@ def test_backtranslations_come_tagged_in_their_ratio_and_real_pairs_in_both_dire
         def pools(self, name):
             return [(range(self.part(name).target.count), 1.0)]
 
-    levers = {"add_backtranslated": True, "backtranslated_ratio": 3, "tag_backtranslated": True, "reverse_share": 0.2}
+    levers = {"add_backtranslated": True, "backtranslated_ratio": 3, "reverse_share": 0.2}
     stream = open_stream(Folder(), Streams(), Batching(row_length=4, **levers), 1)
     source, target = (side.ids for side in stream.batch(stream.plan(Cursor(), 2000), 0, 2000).first)
-    seen = collections.Counter(zip(source[:, 0], source[:, 3], target[:, 0], target[:, 3], strict=True))
-    expected = {(10, EOS, 11, EOS): 400, (12, UNKNOWN, 13, EOS): 1200, (11, EOS, 10, EOS): 400}
+    seen = collections.Counter(zip(source[:, 0], target[:, 0], strict=True))
+    expected = {(10, 11): 400, (12, 13): 1200, (11, 10): 400}
     assert dict(seen) == pytest.approx(expected, abs=15)

@@ -14,7 +14,6 @@ class Batching:
     mono_ratio: float | None = None
     add_backtranslated: bool = False
     backtranslated_ratio: float | None = None
-    tag_backtranslated: bool = False
     reverse_share: float = 0.0
 
     def __post_init__(self) -> None:

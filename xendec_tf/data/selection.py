@@ -27,20 +27,18 @@ def open_stream(corpus: Corpus, streams: Streams, batching: Batching, seed: int)
     second = _partners(corpus, parts.pop(), streams.second, batching) if streams.second else None
     pools = [corpus.pools(name) for name, _ in stored[: len(parts)]]
     weights: list[float] = [target_pieces(part, batching.row_length) for part in parts]
-    weighted, tagged = any(len(own) > 1 for own in pools), None
+    weighted = any(len(own) > 1 for own in pools)
     if "parallel" in streams.first:
         real = streams.first.index("parallel")
-        if batching.add_backtranslated:
-            tagged = len(parts) - 1 if batching.tag_backtranslated else None
-            if batching.backtranslated_ratio:
-                weights[-1], weighted = batching.backtranslated_ratio * weights[real], True
+        if batching.add_backtranslated and batching.backtranslated_ratio:
+            weights[-1], weighted = batching.backtranslated_ratio * weights[real], True
         if batching.reverse_share:
             parts.append(Part(parts[real].target, parts[real].source))
             pools.append(pools[real])
             weights.append(sum(weights) * batching.reverse_share / (1 - batching.reverse_share))
             weighted = True
     shares = [Share(part, weights[part] * share, lines) for part, own in enumerate(pools) for lines, share in own]
-    return Stream(parts, second, batching.row_length, seed, shares if weighted else (), tagged)
+    return Stream(parts, second, batching.row_length, seed, shares if weighted else ())
 
 
 def _partners(corpus: Corpus, part: Part, stream: str, batching: Batching) -> Partners:

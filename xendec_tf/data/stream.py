@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xendec_tf.core.batch import UNKNOWN, Batch, Lengths, Packed, Pairs
+from xendec_tf.core.batch import Batch, Lengths, Packed, Pairs
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.corpus import Part
 from xendec_tf.data.mixing import Pooled, Share, Weighted
@@ -55,10 +55,8 @@ class Stream:
         row_length: int,
         seed: int,
         shares: Sequence[Share] = (),
-        tagged: int | None = None,
     ) -> None:
-        """Without `shares`, every first parent comes once an epoch. The part numbered `tagged` gets a tag."""
-        self._tagged = tagged
+        """Without `shares`, every first parent comes once an epoch."""
         self.first, self.second, self.row_length, self._seed = first, second, row_length, seed
         self.count = sum(part.target.count for part in first)
         self.too_long = sum(len(too_long(part, row_length)) for part in first)
@@ -106,10 +104,6 @@ class Stream:
             for number, part in enumerate(self.first):
                 own = slots["part"] == number
                 _lay(first[side], part[side], slots["first"][own], starts[own], slots["segment"][own])
-            if name == "source":
-                # The tag takes the place of EOS, so no length changes. No text is ever encoded as UNKNOWN.
-                ends = (starts + slots["first_source"] - 1)[slots["part"] == self._tagged]
-                first[side].ids.reshape(-1)[ends] = UNKNOWN
             if self.second:
                 second.append(Packed(np.zeros(shape, np.int32), np.zeros(shape, np.int32), positions))
                 _lay(second[side], self.second.part[side], slots["second"], starts, slots["segment"])
