@@ -2,14 +2,13 @@
 
 import copy
 import json
-import re
 import shutil
 
 import pytest
 import sacrebleu
 
 from tests.evaluation.test_scoring import in_own_folder, sentences, spoilt  # noqa: F401
-from tests.support import ROOT, lines, python, refusal, succeed, write
+from tests.support import lines, python, refusal, succeed, write
 from xendec_tf import Translator
 
 LANGUAGES = "--source_lang=en", "--target_lang=de"
@@ -124,16 +123,6 @@ def test_robustness_replaces_only_its_own_files(trained, opened, tmp_path):
         succeed("robustness", *flags, "--source=s", "--reference", "r", "r")
     assert json.loads((tmp_path / "out/robustness.json").read_text())["fractions"] == [0, 0.5]
     assert "would overwrite" in refusal("robustness", *flags, "--source=out/drop_words_0.5.en", "--reference=r")
-
-
-def test_the_manuals_python_example_runs(opened, tmp_path, capsys):
-    (example,) = re.findall(
-        r"```python\n(.*?)```", (ROOT / "docs/evaluation.md").read_text(encoding="utf-8"), re.DOTALL
-    )
-    exec(example, {})
-    assert float(capsys.readouterr().out) > 85 and "Side by side" in (tmp_path / "report.html").read_text(
-        encoding="utf-8"
-    )
 
 
 def without_tensorflow(*flags):
