@@ -13,15 +13,18 @@ demo: $(VENV)/.runtime
 	head -n 3 downloads/synthetic/test.en | $(BIN)/python -m xendec_tf.translate --run_dir=runs/demo
 	$(BIN)/python -m xendec_tf.evaluate --run_dir=runs/demo
 
-# Most of a test's time goes to tracing graphs on one core. So those that need no trained run get a process of their own.
-APART := tests/layers tests/method tests/objectives tests/pipeline tests/test_lingvo_parity.py
+# Most of a test's time goes to tracing graphs on one core, so a suite is two processes: $(2), and the rest.
+define side_by_side
+$(BIN)/python -m pytest -m $(1) $(2) > $(VENV)/$@.log 2>&1 & apart=$$!; \
+$(BIN)/python -m pytest -m $(1) $(addprefix --ignore=,$(2)); status=$$?; \
+wait $$apart || status=$$?; cat $(VENV)/$@.log; exit $$status
+endef
+
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -m "not slow" $(APART) > $(VENV)/apart.log 2>&1 & apart=$$!; \
-	$(BIN)/python -m pytest -m "not slow" $(addprefix --ignore=,$(APART)); status=$$?; \
-	wait $$apart || status=$$?; cat $(VENV)/apart.log; exit $$status
+	$(call side_by_side,"not slow",tests/layers tests/method tests/objectives tests/pipeline tests/test_lingvo_parity.py)
 
 test-slow: $(VENV)/.development
-	$(BIN)/python -m pytest -m slow
+	$(call side_by_side,slow,tests/training tests/pipeline tests/test_study.py tests/test_install.py)
 
 lint: $(VENV)/.development
 	$(BIN)/ruff check .

@@ -86,7 +86,7 @@ def test_a_build_that_is_killed_in_every_stage_ships_a_model_and_then_adapts_it(
     assert model > copy + 30 and report["spans"]["terms"] and "Back-translated pairs" in str(report["text"])
     made, _ = zip(*(line.split("\t") for line in lines(folder / "backtranslated/pairs.tsv")), strict=True)
     assert sum(line.startswith("The ") for line in made) > 0.9 * len(made) > 2000
-    assert [row["step"] for row in metrics(folder / "run", "validation_bleu")] == [150, 300]
+    assert [row["step"] for row in metrics(folder / "run", "validation_bleu")] == [0, 150, 300]
     sources = ["The baker sees 12 dogs at %s.", *lines(demo_text / "test.en")[:5]]
     shipped = Translator.load(folder / "export").translate(sources)
     assert shipped == Translator.load(folder / "run").translate(sources, glossary=terms)

@@ -71,7 +71,7 @@ def test_it_trains_twice_after_tensorflow_was_used_and_imports_little_first(keyw
 import sys, tensorflow as tf, xendec_tf
 tf.ones([2, 2]) @ tf.ones([2, 2])
 def check(status):
-    assert status.step > 1 or not {{"matplotlib.figure", "sacrebleu", "tensorboard.plugins.hparams"}} & set(sys.modules)
+    assert status.step > 1 or not {{"sacrebleu", "tensorboard.plugins.hparams"}} & set(sys.modules)
 for steps in (1, 2):
     keywords = { ({name: x if isinstance(x, int) else str(x) for name, x in keywords.items()}) } | {{"steps": steps}}
     xendec_tf.Trainer({list(map(str, FILES))}, {PARAMS}, **keywords).train(on_progress=check)

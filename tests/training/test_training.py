@@ -42,12 +42,9 @@ def test_a_checkpoint_gives_the_same_logits_in_a_fresh_process(tiny_plain, tmp_p
     succeed("train", *tiny_plain, f"--run_dir={tmp_path}", "--steps=2", "--gin_param=Model.layers=2")
     script = """
 import sys, pathlib, numpy as np, tensorflow as tf
-from xendec_tf.core import rows
-from xendec_tf.core.mixture import Mixture
 from xendec_tf.storage.run_folder import Run
 def logits(network):
-    text = Mixture.of(rows.one_a_row(tf.constant([[300, 301, 302, 2]]), tf.constant([4])))
-    return network.logits(network(source=text, decoder_input=text).states).numpy()
+    return network({"source": tf.constant([[300, 301, 302, 2]]), "target": tf.constant([[1, 303, 304]])}).numpy()
 if __name__ == "__main__":
     np.save(sys.argv[1] + "/logits.npy", logits(Run.open(pathlib.Path(sys.argv[1])).network("last")))
 """
