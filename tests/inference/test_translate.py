@@ -4,12 +4,15 @@ import gzip
 import os
 
 import keras
+import numpy as np
 import pytest
+import sentencepiece
 import tensorflow as tf
 
 from tests import support
 from tests.support import lines, refusal, succeed, write
 from xendec_tf import Translator, UserError
+from xendec_tf.core.batch import BOS
 
 
 @pytest.fixture(scope="module")
@@ -136,3 +139,12 @@ def test_loading_turns_tf32_off_and_gives_the_keras_model(trained):
     assert not tf.config.experimental.tensor_float_32_execution_enabled()
     assert isinstance(model, keras.Model)
     support.assert_same_arrays(support.stored(trained, 100), {k: x.numpy() for k, x in model.named_weights().items()})
+
+
+def test_the_keras_models_logits_agree_with_the_scores(translator, trained, demo_text):
+    pieces = sentencepiece.SentencePieceProcessor(model_file=str(trained / "vocabulary.model"))
+    source, target = (lines(demo_text / f"test.{language}")[0] for language in ("en", "xx"))
+    x, y = pieces.encode(source, add_eos=True), pieces.encode(target, add_eos=True)
+    table = tf.nn.log_softmax(translator.model({"source": [x], "target": [[BOS, *y[:-1]]]}))[0].numpy()
+    expected = table[np.arange(len(y)), y].sum() / ((5 + len(y)) / 6) ** 0.6
+    assert translator.score([source], [target]) == pytest.approx([expected], abs=1e-4)

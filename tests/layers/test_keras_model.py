@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import xendec_tf
-from tests import harness, support
+from tests import harness
 from xendec_tf.core.batch import BOS, EOS
 from xendec_tf.core.mixture import Label, Mixture
 from xendec_tf.data.stream import Stream
@@ -79,17 +79,6 @@ def test_it_learns_to_copy_under_compile_and_fit():
     found = np.argmax(model(inputs), -1)
     assert (found == labels)[labels > 0].mean() > 0.95
     assert (found != 0).all()  # padding took no part in the loss
-
-
-def test_its_logits_agree_with_the_translators_scores(translator, trained, demo_text):
-    import sentencepiece
-
-    pieces = sentencepiece.SentencePieceProcessor(model_file=str(trained / "vocabulary.model"))
-    source, target = (support.lines(demo_text / f"test.{language}")[0] for language in ("en", "xx"))
-    x, y = pieces.encode(source, add_eos=True), pieces.encode(target, add_eos=True)
-    table = tf.nn.log_softmax(translator.model({"source": [x], "target": [[BOS, *y[:-1]]]}))[0].numpy()
-    expected = table[np.arange(len(y)), y].sum() / ((5 + len(y)) / 6) ** 0.6
-    assert translator.score([source], [target]) == pytest.approx([expected], abs=1e-4)
 
 
 def test_a_position_encoding_may_hold_weights(monkeypatch):

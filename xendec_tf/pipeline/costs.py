@@ -14,7 +14,7 @@ CLOSING = 8.0  # tracing and writing the export, and tracing the report's search
 SCORING_A_PIECE = 1e-4
 
 # The share of the measured speed of matrix products that a whole update, and a search, reach.
-TRAINING_EFFICIENCY, SEARCH_EFFICIENCY = 0.5, 0.2
+TRAINING_EFFICIENCY, SEARCH_EFFICIENCY = 0.5, 0.25
 UPDATE_SECONDS = 0.01  # whatever its size
 PADDING = 0.1
 
@@ -61,9 +61,13 @@ def position_seconds(model: Dimensions, vocab_size: int, speed: Speed) -> float:
 
 
 def search_seconds(text: Amount, model: Dimensions, vocab_size: int, beam_size: int, speed: Speed) -> float:
-    """To translate and score."""
     products = 2 * (model.parameters(vocab_size) + (beam_size - 1) * model.decoder_parameters(vocab_size))
-    return text.pieces * (products / (SEARCH_EFFICIENCY * speed.search_flops) + SCORING_A_PIECE * speed.slowness)
+    return text.pieces * products / (SEARCH_EFFICIENCY * speed.search_flops)
+
+
+def scoring_seconds(text: Amount, model: Dimensions, vocab_size: int, beam_size: int, speed: Speed) -> float:
+    """To translate and score."""
+    return search_seconds(text, model, vocab_size, beam_size, speed) + text.pieces * SCORING_A_PIECE * speed.slowness
 
 
 def preparing_seconds(census: Census) -> float:
@@ -74,7 +78,7 @@ def preparing_seconds(census: Census) -> float:
 
 
 def closing_seconds(census: Census, model: Dimensions, vocab_size: int, beam_size: int, speed: Speed) -> float:
-    return CLOSING * speed.slowness + search_seconds(census.test, model, vocab_size, beam_size, speed)
+    return CLOSING * speed.slowness + scoring_seconds(census.test, model, vocab_size, beam_size, speed)
 
 
 def power_of_two(number: float, least: int, most: int) -> int:

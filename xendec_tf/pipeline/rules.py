@@ -19,12 +19,12 @@ SIZES = {
     Dimensions(6, 3, 256, 1024, 4): 12_000,
     Dimensions(6, 6, 512, 2048, 8): 32_000,
 }
-READ_A_PARAMETER = 10  # the least target pieces that training must get through, for each parameter
+READ_A_PARAMETER = 20  # the least target pieces that training must get through, for each parameter
 PARAMETERS_A_PIECE = 8  # the most, for each target piece of the text
 PIECES_A_ROOT, LEAST_PIECES = 4, 1000  # the vocabulary, over the square root of the pairs' pieces
 # A stage's dropout and peak learning rate, by the passes over its text that it stays below. The rate is for width 128,
 # and falls with the square root of the width.
-CAUTION = {4: (0.0, 0.01), 15: (0.1, 0.006), 50: (0.2, 0.004), math.inf: (0.3, 0.004)}
+CAUTION = {4: (0.0, 0.01), 25: (0.1, 0.006), 60: (0.2, 0.004), math.inf: (0.3, 0.004)}
 ROW_LENGTHS = 32, 48, 64, 96, 128, 192, 256
 WANTED_UPDATES, LEAST_BATCH, MOST_BATCH = 10_000, 2048, 32_768
 MICRO_BATCH, GPU_MICRO_BATCH = 4096, 8192
@@ -37,8 +37,8 @@ VALIDATIONS, VALIDATING_SHARE, CHECKPOINTS, AVERAGED, PATIENCE = 6, 0.04, 30, 3,
 BEAM_SIZE, LENGTH_PENALTY = 5, 1.0
 
 # With monolingual text. A round trains both directions and then back-translates; the last stage gets the rest.
-ROUNDS = [(0.3, 0.1)]  # the two shares of the time
-REVERSE_SHARE = 0.5
+ROUNDS = [(0.3, 0.15)]  # the two shares of the time
+REVERSE_SHARE = 0.8
 MOST_RATIO, MOST_LINES = 1.5, 5_000_000  # of back-translated pieces to real ones; and lines, which are held in memory
 LEAST_PAIRS, LEAST_UPDATES, LEAST_MONO = 2000, 2000, 0.15  # for back-translation to pay; the last over the pairs
 
@@ -80,7 +80,7 @@ class _Pace(NamedTuple):
 def least_minutes(census: Census) -> float:
     """By the text alone, so that the figure in a refusal is accepted the next time."""
     pace = _pace(Situation(census, costs.REFERENCE, None), next(iter(SIZES)))
-    validating = 3 * costs.search_seconds(census.dev, pace.model, pace.vocab_size, 1, costs.REFERENCE)
+    validating = 3 * costs.scoring_seconds(census.dev, pace.model, pace.vocab_size, 1, costs.REFERENCE)
     training = costs.TRACING_A_STAGE + validating + LEAST_TRAINING_SECONDS
     return math.ceil((costs.preparing_seconds(census) + training + pace.closing_seconds) / 30) / 2
 
@@ -232,7 +232,7 @@ def _stages(situation: Situation, pace: _Pace, rounds: list[tuple[float, float]]
     rest, pieces = 1 - sum(map(sum, rounds)), census.pairs.pieces
     for number, (training, translating) in enumerate(rounds, 1):
         both, table = (name + str(number) * (number > 1) for name in (BOTH_WAYS, BACKTRANSLATED))
-        gin, care = _training(situation, pace, training, pieces + census.pairs.pieces, bool(model))
+        gin, care = _training(situation, pace, training, round(pieces / REVERSE_SHARE), bool(model))
         gin |= data | {"Batching.reverse_share": REVERSE_SHARE}
         purpose = f"Trains one model in both directions{_share(situation, training)}. {care}"
         stages.append(Stage(both, TRAIN, purpose, both, training, model, in_gin(gin)))
@@ -276,7 +276,7 @@ def _training(situation: Situation, pace: _Pace, share: float, pieces: int, late
 
 def _intervals(situation: Situation, pace: _Pace, share: float) -> dict[str, int]:
     """The settings of a stage that count updates."""
-    dev = costs.search_seconds(situation.census.dev, pace.model, pace.vocab_size, 1, situation.speed)
+    dev = costs.scoring_seconds(situation.census.dev, pace.model, pace.vocab_size, 1, situation.speed)
     affordable = dev / VALIDATING_SHARE / pace.update_seconds
     if situation.seconds is None:
         updates, steps = pace.updates, max(UNLIMITED_PASSES * situation.text.pieces // pace.batch, LEAST_UPDATES)
