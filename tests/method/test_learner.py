@@ -1,4 +1,4 @@
-"""The consistency loss, and the order of the passes."""
+"""The order of the passes."""
 
 import dataclasses
 
@@ -7,12 +7,8 @@ import pytest
 import tensorflow as tf
 
 from tests import harness
-from xendec_tf.core.mixture import Example
-from xendec_tf.core.randomness import Key
 from xendec_tf.data.pairing import Partners
-from xendec_tf.layers.architecture import Mode
 from xendec_tf.objectives.f2 import F2
-from xendec_tf.objectives.plain import Plain
 from xendec_tf.training.experiment import Hardware
 
 
@@ -24,24 +20,6 @@ def case(tmp_path_factory):
     stream = harness.GivenPartners([first], Partners(second, 16), 16, seed=0)
     plan, rows = harness.one_epoch(stream)
     return stream.batch(plan, 0, rows), plan.lengths
-
-
-def test_consistency_pulls_each_of_two_passes_towards_the_other(case):
-    batch, counts = case[0], Plain().token_counts(case[1])
-    step = harness.make_step(Plain(), dataclasses.replace(harness.STILL, dropout=0.3, consistency=3.0))
-    _, gradients = harness.gradients(step, [batch], counts)
-
-    pairs = tf.nest.map_structure(tf.constant, batch.first)
-    example, real = Example.of(pairs), (batch.first.target.segments > 0).reshape(-1, 1)
-    smoothed = tf.one_hot(batch.first.target.ids.ravel(), harness.VOCAB, 0.9, 0.1 / (harness.VOCAB - 1))
-    with tf.GradientTape() as tape:
-        modes = [Mode(key=Key(tf.constant(batch.seed)) / name) for name in ("parallel", "parallel/twin")]
-        a, b = (tf.nn.log_softmax(step.network.logits(step.network.forward(*example[:2], x).states)) for x in modes)
-        each = (smoothed + 3 * tf.stop_gradient(tf.exp(b))) * a + (smoothed + 3 * tf.stop_gradient(tf.exp(a))) * b
-        loss = -tf.reduce_sum(each * real) / 2 / counts["parallel"]
-    assert np.abs(a - b).max() > 0.1
-    for name, expected in tape.gradient(loss, step.weights).items():
-        np.testing.assert_allclose(gradients[name], tf.convert_to_tensor(expected), atol=1e-5, err_msg=name)
 
 
 @pytest.mark.slow

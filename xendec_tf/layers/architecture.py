@@ -9,7 +9,7 @@ from xendec_tf.core import errors
 from xendec_tf.core.randomness import Key
 from xendec_tf.layers.positions import ENCODINGS
 
-_REGULARISERS = "dropout", "label_smoothing", "consistency"
+_REGULARISERS = "dropout", "label_smoothing"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +24,6 @@ class Model:
     encoder_layers: int | None = None
     decoder_layers: int | None = None
     positions: str = "sinusoids"
-    consistency: float = 0.0
 
     def __post_init__(self) -> None:
         errors.require_positive(self, "layers", "ffn_width", "heads")
@@ -32,7 +31,6 @@ class Model:
         errors.require(self, "width", self.width >= 4 and self.width % 2 == 0, "even and at least 4")
         errors.require(self, "heads", self.width % self.heads == 0, f"a divisor of Model.width ({self.width})")
         errors.require_below_one(self, "dropout", "label_smoothing")
-        errors.require_not_negative(self, "consistency")
         errors.require_choice(self, "positions", *ENCODINGS)
 
     @property

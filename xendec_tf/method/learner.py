@@ -57,30 +57,12 @@ class Learner:
         """Adds the gradient of weight x cross-entropy / the update's token count for `name`."""
         if self.accumulator and self._done:
             example = self.accumulator.after(example)
-        forward, tape = self._forward(name, example)
+        with self.recording() as tape:
+            forward = self.network.forward(example.source, example.decoder_input, self.mode(name))
+        output_layer = self.network.output_table, self.network.output_bias
         watched = forward.source_embedding, forward.target_embedding
-        loss, gradients = self.descend(name, tape, forward.states, self._output_layer, example.labels, weight, watched)
+        loss, gradients = self.descend(name, tape, forward.states, output_layer, example.labels, weight, watched)
         self.passes[name] = Outcome(example, forward, loss.prediction, *gradients)
-        return self.passes[name]
-
-    def learn_to_translate(self, name: str, example: Example, weight: float = 1.0) -> Outcome:
-        """`learn` for real pairs, where `Model.consistency` asks two passes under different dropout to agree.
-
-        Each pass has half the weight, and the label h + consistency x the other's prediction. Near agreement that has
-        the gradient of R-Drop's symmetric KL (Liang et al., 2021), and yet each pass is back-propagated alone.
-        """
-        pull = self.model.consistency
-        if not (pull and weight):
-            return self.learn(name, example, weight)
-        (label,), twins = example.labels, [self._forward(x, example) for x in (name, f"{name}/twin")]
-        losses = [self._loss(name, x.states, self._output_layer, [label], 0.0) for x, _ in twins]
-        self._report_loss(name, losses[0], weight)
-        for (forward, tape), other in zip(twins[::-1], losses, strict=True):
-            pulled = Label(label.ids, (1 + pull) * label.share, other.prediction, pull / (1 + pull))
-            loss = self._loss(name, forward.states, self._output_layer, [pulled], weight / 2)
-            watched = forward.source_embedding, forward.target_embedding
-            gradients = self._back(name, tape, forward.states, self._output_layer, loss, watched)
-        self.passes[name] = Outcome(example, forward, losses[0].prediction, *gradients)
         return self.passes[name]
 
     @contextlib.contextmanager
@@ -103,34 +85,18 @@ class Learner:
         watched: Sequence[tf.Tensor] = (),
     ) -> tuple[Loss, list[tf.Tensor | None]]:
         """The loss of `states`, recorded on `tape`, and its gradients at `watched`."""
-        loss = self._loss(name, states, output_layer, labels, weight)
-        self._report_loss(name, loss, weight)
+        scale = tf.math.divide_no_nan(weight * self.loss_scale, self.token_counts[name])
+        with tf.control_dependencies([states] if self.accumulator else []):
+            loss = cross_entropy(states, *output_layer, labels, self.model.label_smoothing, scale)
+        self.report(f"loss/{name}", loss.total, per=name)
+        self.report("loss", weight * loss.total, per=name)
+        self.report(f"accuracy/{name}", loss.correct, per=name)
+        self.checks[f"the {name} loss"] = loss.total
         return loss, self._back(name, tape, states, output_layer, loss, watched) if weight else [None] * len(watched)
 
     def report(self, name: str, total: tf.Tensor, per: str) -> None:
         """Logs `total`, summed over the update and divided by the token count of the loss `per`."""
         self.sums[name] = self.sums.get(name, 0.0) + tf.math.divide_no_nan(total, self.token_counts[per])
-
-    @property
-    def _output_layer(self) -> tuple[tf.Variable, tf.Variable]:
-        return self.network.output_table, self.network.output_bias
-
-    def _forward(self, name: str, example: Example) -> tuple[Forward, tf.GradientTape]:
-        with self.recording() as tape:
-            return self.network.forward(example.source, example.decoder_input, self.mode(name)), tape
-
-    def _loss(
-        self, name: str, states: tf.Tensor, layer: Sequence[tf.Variable], labels: Sequence[Label], weight: float
-    ) -> Loss:
-        scale = tf.math.divide_no_nan(weight * self.loss_scale, self.token_counts[name])
-        with tf.control_dependencies([states] if self.accumulator else []):
-            return cross_entropy(states, layer[0], layer[1], labels, self.model.label_smoothing, scale)
-
-    def _report_loss(self, name: str, loss: Loss, weight: float) -> None:
-        self.report(f"loss/{name}", loss.total, per=name)
-        self.report("loss", weight * loss.total, per=name)
-        self.report(f"accuracy/{name}", loss.correct, per=name)
-        self.checks[f"the {name} loss"] = loss.total
 
     def _back(
         self,

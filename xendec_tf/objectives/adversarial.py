@@ -31,7 +31,7 @@ class Adversarial(Objective):
 
     def run(self, batch: Batch, learner: Learner) -> None:
         pair, network, key = batch.first, learner.network, learner.key / "crossover"
-        clean = learner.learn_to_translate("parallel", Example.of(pair))
+        clean = learner.learn("parallel", Example.of(pair))
         assert clean.target_gradient is not None
         source_guess = _learn_language("source_lm", pair.source, network.source_table, learner)
         target_guess = _learn_language("target_lm", pair.target, network.target_table, learner)

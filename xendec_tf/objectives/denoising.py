@@ -26,7 +26,7 @@ class Joint(Objective):
 
     def run(self, batch: Batch, learner: Learner) -> None:
         assert batch.second is not None
-        learner.learn_to_translate("parallel", Example.of(batch.first))
+        learner.learn("parallel", Example.of(batch.first))
         learner.learn("mono", self.reconstruction(batch.second, learner), self.mono_weight)
 
     def streams(self) -> Streams:

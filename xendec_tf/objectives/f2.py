@@ -33,7 +33,7 @@ class F2(Objective):
         mono = clean._replace(source=noise.corrupt(clean.source, learner.starts_word, learner.key / "noise"))
 
         # L_S and L_F1. Each pass leaves its attention R and its prediction f.
-        parallel_pass = learner.learn_to_translate("parallel", Example.of(parallel), self.parallel_weight)
+        parallel_pass = learner.learn("parallel", Example.of(parallel), self.parallel_weight)
         mono_pass = learner.learn("mono", Example.of(mono), self.mono_weight)
 
         # Second generation (Eq. 4 to 6), and L_F2 (Eq. 7 and 8).

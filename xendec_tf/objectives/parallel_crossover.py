@@ -17,8 +17,8 @@ class ParallelCrossover(Objective):
     def run(self, batch: Batch, learner: Learner) -> None:
         assert batch.second is not None
         passes = (
-            learner.learn_to_translate("parallel", Example.of(batch.first)),
-            learner.learn_to_translate("partner", Example.of(batch.second)),
+            learner.learn("parallel", Example.of(batch.first)),
+            learner.learn("partner", Example.of(batch.second)),
         )
         learner.learn("mixed", breed(self.crossover, batch.first, batch.second, passes, learner))
 

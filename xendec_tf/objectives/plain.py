@@ -19,4 +19,4 @@ class Plain(Objective):
         return {"parallel": lengths.first_target.sum()}
 
     def run(self, batch: Batch, learner: Learner) -> None:
-        learner.learn_to_translate("parallel", Example.of(batch.first))
+        learner.learn("parallel", Example.of(batch.first))
