@@ -70,4 +70,9 @@ def test_the_published_plans_load_and_no_two_systems_are_the_same(path, monkeypa
         ).config()
         for own in plan["systems"].values()
     ]
-    assert len(set(settings)) == len(settings) > 1
+    # The same settings make another system from other starting weights or other back-translations.
+    origins = [
+        repr([(plan | own).get(key) for key in ("start", "backtranslator", "mono", "sample")])
+        for own in plan["systems"].values()
+    ]
+    assert len(set(zip(settings, origins, strict=True))) == len(settings) > 1
