@@ -59,10 +59,12 @@ def runner(flags: argparse.Namespace) -> opennmt.Runner:
             "decay_params": {"model_dim": WIDTH, "warmup_steps": 500},
             "beam_width": 5,
             "length_penalty": 1.0,
+            "maximum_decoding_length": 80,
         },
         "train": {
             "batch_size": 2048,
             "effective_batch_size": None,
+            "length_bucket_width": 8,  # at the default of 1, a small corpus gives many batches of a few sentences
             "save_checkpoints_steps": 100,
             "keep_checkpoint_max": 10,
             "average_last_checkpoints": 0,
