@@ -1,6 +1,7 @@
 """The study runner, on two tiny systems."""
 
 import json
+import shutil
 import tomllib
 
 import pytest
@@ -21,6 +22,19 @@ gin_files = ["gin/objectives/transformer.gin"]
 gin_params = ["Optimizer.rate_factor=0.1"]
 baseline = "{baseline}"
 average = 2
+"""
+STAGES = """
+gin_files = ["{root}/gin/demo.gin", "{root}/gin/objectives/transformer.gin"]
+gin_params = {params}
+
+[systems.both]
+gin_params = ["Batching.reverse_share=0.5"]
+
+[systems.more]
+start = "both"
+backtranslator = "both"
+mono = ["mono.xx"]
+gin_params = ["Batching.add_backtranslated=True"]
 """
 
 
@@ -51,6 +65,22 @@ def test_a_study_trains_scores_and_is_not_repeated(demo_data, tmp_path):
     assert only.status == 0 and [path.parent.name for path in tmp_path.glob("study/*/test.out")] == ["plain-seed1"]
     changed = study(tmp_path, [*params, "Model.dropout=0.3"], "plain")
     assert changed.status == 1 and "not trained with Model.dropout = 0.3" in changed.err
+
+
+@pytest.mark.slow
+def test_a_system_trains_on_another_systems_backtranslations_of_a_recipes_own_folder(demo_data, tmp_path):
+    shutil.copytree(demo_data, tmp_path / "prepared/demo")
+    (tmp_path / "mono.xx").write_text("\n".join(lines(demo_data.parent / "downloads/synthetic/mono.xx")[:20]))
+    params = [flag.removeprefix("--gin_param=") for flag in TINY if flag.startswith("--gin_param")]
+    params += ["Training.steps=4", "Synthetic.pairs=3000", "Synthetic.mono_lines=3000", "Synthetic.held_out_pairs=40"]
+    (tmp_path / "plan.toml").write_text(STAGES.format(root=ROOT, params=json.dumps(params)))
+    result = python(ROOT / "tools/study.py", "plan.toml", "--work_dir=study", cwd=tmp_path)
+    assert result.status == 0, result.err
+    parts = json.loads((tmp_path / "study/more-seed1.data/manifest.json").read_text())["parts"]
+    assert parts["backtranslated_xx"]["read"] == 20
+    assert "backtranslated" not in (tmp_path / "prepared/demo/manifest.json").read_text()
+    first, second = json.loads((tmp_path / "study/dev.json").read_text())
+    assert second["minutes"] > first["minutes"]
 
 
 def test_a_missing_baseline_is_refused_before_any_training(tmp_path):

@@ -151,6 +151,7 @@ def add_backtranslations(trial: Trial, cores: Cores) -> str:
         cores.run(trial, "backtranslate", *flags, clock=trial.clocks()[1])
         settings = cores.run(trial, "train", *trial.flags, "--dry_run").splitlines()
         source = next(line.split("'")[1] for line in settings if line.startswith("Data.data_dir = "))
+        source = source or json.loads((teacher / "run.json").read_text())["data_dir"]  # a recipe's own folder
         partial = shutil.copytree(source, f"{data}.partial", dirs_exist_ok=True)
         language = json.loads(Path(source, "manifest.json").read_text())["target_lang"]
         cores.run(trial, "prepare", f"--data_dir={partial}", f"--backtranslated={made}", f"--target_lang={language}")
@@ -241,7 +242,11 @@ def main() -> None:
         def run(trial: Trial) -> None:
             for parent in trial.parents():
                 started[parent, trial.seed].result()
-            train_and_translate(trial, cores, flags.set)
+            try:
+                train_and_translate(trial, cores, flags.set)
+            except BaseException:  # the reason is raised when the other systems end, which can take hours
+                print(f"{trial.folder().name} failed; the others go on", file=sys.stderr, flush=True)
+                raise
 
         for trial in trials:
             started[trial.system, trial.seed] = pool.submit(run, trial)
