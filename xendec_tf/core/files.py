@@ -93,6 +93,13 @@ def remove(folder: Path) -> None:
         shutil.rmtree(folder.rename(hidden))
 
 
+def _still_names(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False
+
+
 @contextlib.contextmanager
 def locked(path: Path, busy: str | None, keep: bool = True) -> Iterator[BinaryIO]:
     """Holds a lock that dies with the process. If another has it, raises `busy`, or waits if that is None."""
@@ -105,7 +112,7 @@ def locked(path: Path, busy: str | None, keep: bool = True) -> Iterator[BinaryIO
                 raise UserError(busy) from None
             except OSError as error:
                 raise UserError(f"cannot lock {path}: {error.strerror}; its file system must support flock") from None
-            if path.exists() and os.path.samestat(path.stat(), os.fstat(file.fileno())):  # else its holder removed it
+            if _still_names(path, file.fileno()):  # else its holder removed it
                 try:
                     yield file
                 finally:
