@@ -127,12 +127,17 @@ def test_a_micro_batch_draws_its_rows_of_the_whole_batch():
         np.testing.assert_array_equal(keep_mask(key.parts(), (2 * 3, 5), 0.5), mask[row : row + 2].reshape(6, 5))
 
 
-def test_xla_too_draws_a_row_as_part_of_the_whole_batch():
-    @tf.function(jit_compile=True, autograph=False)
-    def draw(first_row, count):
-        return Key(KEY.seed, first_row=first_row, rows=count).uniform([count, 5])
+def test_xla_draws_what_tensorflow_does_and_compiles_once_for_all_rows():
+    seed = tf.constant([2**62 + 12345678901, zlib.crc32(b"")], tf.int64)
 
-    np.testing.assert_array_equal(tf.concat([draw(tf.constant(row), 1) for row in range(4)], 0), draw(0, 4))
+    @tf.function(jit_compile=True, autograph=False)
+    def draw(first_row):
+        return Key(seed[0], first_row=first_row).uniform([1, 5])
+
+    places = [tf.constant(row, tf.int64) for row in range(4)]
+    np.testing.assert_array_equal(tf.concat(list(map(draw, places)), 0), tf.random.stateless_uniform([4, 5], seed))
+    module = draw.experimental_get_compiler_ir(places[1])("stablehlo")
+    assert "@main(%arg0: tensor<i64>" in module  # a compile-time constant would be no argument
 
 
 def test_alignment_dropout_thins_without_renormalising():

@@ -323,7 +323,7 @@ def test_micro_batches_of_one_row_make_the_update_of_a_whole_batch(objective, tm
 
 
 def test_the_whole_step_compiles_with_xla_as_it_does_on_a_gpu(tmp_path):
-    objective = F2(Noise(0.0, 0.0), Crossover(beta=(0.001, 1000.0), alignment_dropout=0.0))
+    objective = F2()
     case, model = Case(objective, tmp_path), dataclasses.replace(harness.STILL, dropout=0.1)
     plain, compiled = (
         harness.gradients(harness.make_step(objective, model, hardware=Hardware(xla=xla)), [case.batch], case.counts)

@@ -12,6 +12,7 @@ import tensorflow as tf
 
 _QUANTILES = 4096
 _PHILOX_DRAWS = 4  # for each value of its counter
+_SEEDING_KEY = 0x02461E293EC8F720  # with which TensorFlow scrambles a seed
 
 
 class Seed(NamedTuple):
@@ -46,17 +47,19 @@ class Key:
         return Seed(tf.cast(self.seed, tf.int64), path, tf.cast(self.first_row, tf.int64), self.rows)
 
     def uniform(self, shape: Sequence[int] | tf.Tensor) -> tf.Tensor:
-        """A stretch of the stream of `tf.random.stateless_uniform`. Philox can start anywhere in it."""
+        """A stretch of the stream of `tf.random.stateless_uniform`. Philox can start anywhere in it.
+
+        XLA seeds that op otherwise, and makes its floats of other bits. Spelt out, a GPU draws what a CPU does.
+        """
         seed, path, first_row, _ = self.parts()
         shape = tf.convert_to_tensor(shape, dtype_hint=tf.int32)
         size = tf.cast(tf.reduce_prod(shape), tf.int64)
         skipped = first_row * tf.cast(tf.reduce_prod(shape[1:]), tf.int64)
-        key, counter = tf.raw_ops.StatelessRandomGetKeyCounter(seed=tf.stack([seed, path]))
-        counter += tf.cast(tf.stack([skipped // _PHILOX_DRAWS, 0]), tf.uint64)
-        draws = tf.raw_ops.StatelessRandomUniformV2(
-            shape=[size + _PHILOX_DRAWS], key=key, counter=counter, alg=tf.random.Algorithm.PHILOX.value
-        )
-        return tf.reshape(tf.slice(draws, [skipped % _PHILOX_DRAWS], [size]), shape)
+        key, stream = tf.unstack(_philox(tf.constant(_SEEDING_KEY, tf.int64), [seed, path], 2, tf.int64))
+        bits = _philox(key, [skipped // _PHILOX_DRAWS, stream], size + _PHILOX_DRAWS, tf.int32)
+        # Not a slice: XLA takes its start for a constant, and would compile the step again for each `first_row`.
+        bits = tf.gather(bits, tf.range(size) + skipped % _PHILOX_DRAWS)
+        return tf.reshape(tf.cast(bits & (2**23 - 1), tf.float32) * 2.0**-23, shape)
 
     def beta(self, shape: Sequence[int] | tf.Tensor, a: float, b: float) -> tf.Tensor:
         """Beta(a, b) through its inverse distribution function, because XLA cannot compile the gamma sampler."""
@@ -65,6 +68,13 @@ class Key:
         below = tf.cast(point, tf.int32)
         low, high = tf.gather(quantiles, below), tf.gather(quantiles, below + 1)
         return low + (point - tf.floor(point)) * (high - low)
+
+
+def _philox(key: tf.Tensor, counter: list[tf.Tensor], count: tf.Tensor | int, dtype: tf.DType) -> tf.Tensor:
+    """Random bits, from an int64 key and the two int64 halves of a counter."""
+    key, start = tf.bitcast(tf.stack([key]), tf.uint64), tf.bitcast(tf.stack(counter), tf.uint64)
+    philox = tf.random.Algorithm.PHILOX.value
+    return tf.raw_ops.StatelessRandomUniformFullIntV2(shape=[count], key=key, counter=start, alg=philox, dtype=dtype)
 
 
 @functools.cache

@@ -7,11 +7,8 @@ import argparse
 import collections
 import json
 import math
-import os
 import re
 from pathlib import Path
-
-os.environ["JAX_PLATFORMS"] = "cpu"
 
 import jax
 import jax.numpy as jnp
@@ -49,7 +46,10 @@ def arrays(types):
     return [jax.core.ShapedArray(tuple(x.shape), DTYPES[str(x.element_type)]) for x in map(ir.RankedTensorType, types)]
 
 
-def compile_for(name, text):
+def load(path):
+    """The module as a jitted function, the shapes of its arguments, and the argument that each result replaces."""
+    text = path.read_text().replace("mhlo.copy", "stablehlo.convert")  # TensorFlow leaves one op that is not StableHLO
+
     def lower(context, *arguments):
         module = ir.Module.parse(text)
         results = ir.SymbolTable(module.operation)["main"].type.results
@@ -65,14 +65,17 @@ def compile_for(name, text):
     step.multiple_results = True
     step.def_abstract_eval(lambda *_: outputs)
     mlir.register_lowering(step, lower)
+    updated = [int(x) for x in re.findall(r"parameter_number = (\d+)", text)]  # in place, as TensorFlow would
+    return jax.jit(step.bind, donate_argnums=updated), inputs, updated
 
+
+def compile_for(name, path):
+    step, inputs, _ = load(path)
     target = TARGET.format(name=name, own=GPUS[name])
     device = topologies.get_topology_desc(name, "cuda", target_config=target, topology="1x1x1").devices[0]
     sharding = jax.sharding.SingleDeviceSharding(device)
-    # TensorFlow updates these variables in place.
-    updated = [int(x) for x in re.findall(r"parameter_number = (\d+)", text)]
     shapes = [jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding) for x in inputs]
-    return jax.jit(step.bind, donate_argnums=updated).lower(*shapes).compile()
+    return step.lower(*shapes).compile()
 
 
 def kernels_and_bytes(module):
@@ -97,9 +100,9 @@ def main():
     parser.add_argument("gpu", choices=GPUS)
     flags = parser.parse_args()
     jax.config.update("jax_enable_x64", True)
+    jax.config.update("jax_platforms", "cpu")
     jax.devices()
-    # TensorFlow leaves one op that is not StableHLO.
-    compiled = compile_for(flags.gpu, flags.module.read_text().replace("mhlo.copy", "stablehlo.convert"))
+    compiled = compile_for(flags.gpu, flags.module)
     optimised = compiled.as_text()
     flags.module.with_suffix(f".{flags.gpu}.hlo").write_text(optimised)
     kernels, moved = kernels_and_bytes(optimised)
