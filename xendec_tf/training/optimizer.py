@@ -12,7 +12,6 @@ import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier
 
 from xendec_tf.core.errors import UserError
-from xendec_tf.layers.kernels import fused, upcast
 from xendec_tf.method.learner import Gradient
 from xendec_tf.mixture import Example
 from xendec_tf.training import experiment
@@ -23,19 +22,15 @@ _QUINTIC = 3.4445, -4.7750, 2.0315  # steep at 0, and within about 0.3 of 1 in t
 _ADAM_RMS = 0.2  # the root mean square of Adam's change, over the rate (Liu et al., 2025), so both share one rate
 
 
-@fused
-def _quintic_factor(gram: tf.Tensor, square: tf.Tensor) -> tf.Tensor:
-    a, b, c = _QUINTIC
-    return tf.cast(a * tf.eye(gram.shape[1]) + b * upcast(gram) + c * upcast(square), gram.dtype)
-
-
 def orthogonalised(matrices: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
     """[N, R, C], by Newton-Schulz iteration in `dtype`."""
     tall = matrices.shape[1] > matrices.shape[2]
+    a, b, c = _QUINTIC
     x = tf.cast(tf.math.l2_normalize(matrices, [1, 2], epsilon=1e-30), dtype)
+    identity = tf.eye(min(matrices.shape[1:]), dtype=dtype)
     for _ in range(_ITERATIONS):
         gram = tf.matmul(x, x, transpose_a=tall, transpose_b=not tall)
-        factor = _quintic_factor(gram, gram @ gram)
+        factor = a * identity + b * gram + c * (gram @ gram)
         x = x @ factor if tall else factor @ x
     return tf.cast(x, tf.float32)
 
