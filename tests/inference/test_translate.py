@@ -97,6 +97,13 @@ def test_columns(trained, translator, sources, tmp_path):
         "translate", *flags, f"--target={write(tmp_path / 'to', [rows[0][1], '', rows[3][1]])}"
     ).out.split()
     assert [float(scored[0]), float(scored[2])] == pytest.approx([float(rows[0][2]), float(rows[3][2])], abs=1e-4)
+    assert rows[4][3] == " ".join(f"{i}-{j}" for i, j in translator.align(sources[1:2], [rows[4][1]])[0])
+
+
+def test_a_line_too_long_to_align_is_named_among_lists(trained, sources, tmp_path):
+    text = write(tmp_path / "in", [sources[0], " ".join(sources[:12])])
+    flags = f"--run_dir={trained}", f"--input={text}", "--n_best=3", "--alignments", "--max_length=40"
+    assert "line 2 is too long" in refusal("translate", *flags)
 
 
 @pytest.mark.parametrize(

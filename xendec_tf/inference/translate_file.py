@@ -101,8 +101,11 @@ def _output(translator: Translator, request: Request, block: list[_Row], first_l
     if request.scores or request.n_best or request.target:
         columns.append([f"{score:.6f}" for _, _, score in flat])
     if request.alignments:
-        sources = [block[index][0] for index, _, _ in flat]
-        links = translator.align(sources, [text for _, text, _ in flat], first_line=first_line)
+        # One rank of the lists at a time, so that a refusal names the right line.
+        sources = [row[0] for row in block]
+        ranks = [[each[n][0] if n < len(each) else "" for each in found] for n in range(request.n_best or 1)]
+        aligned = [translator.align(sources, texts, first_line=first_line) for texts in ranks]
+        links = [rank[index] for index, each in enumerate(found) for rank in aligned[: len(each)]]
         columns.append([" ".join(itertools.starmap("{}-{}".format, each)) for each in links])
     if len(columns) > 1:
         columns = [[cell.replace("\t", " ") for cell in column] for column in columns]
