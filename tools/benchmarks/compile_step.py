@@ -49,7 +49,7 @@ def weight_distribution(name: str, shape: tf.TensorShape) -> tuple[float, float]
 
 
 def export(experiment: Experiment, dtype: tf.DType, rows: int, folder: Path, reference: bool) -> int:
-    """Writes the micro-batch as StableHLO, and its inputs. Returns the bytes of the optimizer's state, which it lacks."""
+    """Writes the micro-batch as StableHLO, and its inputs. Returns the bytes of Adam's moments, which it lacks."""
     step = Step(experiment, np.ones(experiment.data.vocab_size, bool), tf.distribute.get_strategy(), dtype)
     arguments = synthetic_arguments(experiment, dtype, rows)
     (folder / "step.mlir").write_text(step.learn.experimental_get_compiler_ir(*arguments)("stablehlo"))

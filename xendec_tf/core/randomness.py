@@ -49,7 +49,7 @@ class Key:
     def uniform(self, shape: Sequence[int] | tf.Tensor) -> tf.Tensor:
         """A stretch of the stream of `tf.random.stateless_uniform`. Philox can start anywhere in it.
 
-        XLA seeds that op otherwise, and makes its floats of other bits. Spelt out, a GPU draws what a CPU does.
+        XLA seeds that op otherwise, and makes its floats of other bits. Spelt out, the draws are the same under both.
         """
         seed, path, first_row, _ = self.parts()
         shape = tf.convert_to_tensor(shape, dtype_hint=tf.int32)
