@@ -77,7 +77,6 @@ def test_a_build_that_is_killed_in_every_stage_ships_a_model_and_then_adapts_it(
         (folder / "prepared").exists,
         lambda: steps(folder / "both_ways"),
         (folder / "backtranslated/pairs.tsv.json").exists,
-        (folder / "backtranslated2/pairs.tsv.json").exists,
         lambda: steps(folder / "run"),
         (folder / "export").exists,
     ):
@@ -91,8 +90,8 @@ def test_a_build_that_is_killed_in_every_stage_ships_a_model_and_then_adapts_it(
     model, copy = (system["scores"]["chrf"]["value"] for system in report["overall"]["systems"])
     assert model > copy + 30
     assert report["spans"]["terms"]
-    assert [part["name"] for part in report["text"]["parts"] if "Back" in part["title"]] == ["backtranslated2_xx"]
-    made, _ = zip(*(line.split("\t") for line in lines(folder / "backtranslated2/pairs.tsv")), strict=True)
+    assert "Back-translated pairs" in str(report["text"])
+    made, _ = zip(*(line.split("\t") for line in lines(folder / "backtranslated/pairs.tsv")), strict=True)
     assert sum(line.startswith("The ") for line in made) > 0.9 * len(made) > 2000
     assert [row["step"] for row in metrics(folder / "run", "validation_bleu")] == [0, 150, 300]
     sources = ["The baker sees 12 dogs at %s.", *lines(demo_text / "test.en")[:5]]

@@ -84,18 +84,9 @@ def test_back_translation_needs_monolingual_text_and_time(tmp_path):
     def kinds(text, minutes):
         return [stage.kind for stage in planned(tmp_path, text, minutes)[0].stages]
 
-    assert kinds(corpus(5000, 20_000), 60) == ["train", "backtranslate"] * 2 + ["train"]
-    assert kinds(corpus(50_000, 200_000), 60) == ["train", "backtranslate", "train"]
+    assert kinds(corpus(5000, 20_000), 60) == ["train", "backtranslate", "train"]
     assert kinds(corpus(5000), 60) == ["train"]
     assert kinds(corpus(10**6, 10**6), 10) == ["train"]
-
-
-def test_each_stage_goes_on_from_the_model_and_the_back_translations_before_it(tmp_path):
-    plan, runs = planned(tmp_path, corpus(5000, 20_000), 60)
-    assert [stage.model for stage in plan.stages] == ["", "both_ways", "both_ways", "both_ways2", "both_ways2"]
-    assert [run.data.backtranslation_round for run in runs] == [1, 1, 1, 2, 2]
-    trained = [(run.batching.add_backtranslated, run.batching.reverse_share > 0) for run in runs[::2]]
-    assert trained == [(False, True), (True, True), (True, False)]
 
 
 def test_bindings_win_over_the_plan(tmp_path):

@@ -26,7 +26,6 @@ _FREE = re.compile(r"\s*(Hardware\.\w+|Batching\.micro_batch_tokens)\s*=[^\n]*\s
 FLAG_OF = {
     **dict.fromkeys(("Training.run_dir", "Data.data_dir"), "--output_dir"),
     **dict.fromkeys(("Data.source", "Data.reverse"), "--train and the languages' flags"),
-    "Data.backtranslation_round": "--mono",
     **dict.fromkeys(("Data.vocabulary_from", "Training.init_from"), "--init_from"),
     **{name: f"--{name.split('.')[1]}" for name in ("Training.minutes", "Data.source_lang", "Data.target_lang")},
     **{f"Files.{field.name}": f"--{field.name}" for field in dataclasses.fields(Files)},

@@ -48,9 +48,8 @@ class Planner(_Positive):
     untimed_cooling: float
     untimed_hours: float
     untimed_passes: int
-    second_round_passes: float
-    backtranslation_shares: tuple[tuple[float, float], tuple[float, float]]
-    reverse_shares: tuple[float, float]
+    backtranslation_shares: tuple[float, float]
+    reverse_share: float
     backtranslated_ratio: float
     backtranslated_lines: int
     least_mono: float
@@ -59,8 +58,7 @@ class Planner(_Positive):
     def __post_init__(self) -> None:
         super().__post_init__()
         errors.require_probability(self, "fitting_share", "validation_share")
-        fit = all(rounds * sum(shares) < 1 for rounds, shares in enumerate(self.backtranslation_shares, 1))
-        errors.require(self, "backtranslation_shares", fit, "below 1 together, over all rounds")
+        errors.require(self, "backtranslation_shares", sum(self.backtranslation_shares) < 1, "below 1 together")
         errors.require(self, "regularisation", self.regularisation[0][0] == 0, "a list that starts at 0 passes")
 
 

@@ -259,47 +259,35 @@ def _stages(estimate: Estimate, backtranslates: bool) -> list[Stage]:
     rules, pairs, mono = situation.tuning.planner, situation.text.pairs, situation.text.mono
     if not backtranslates:
         return [_training_stage(estimate, RUN, "Trains the model", 1, pairs.pieces, {})]
-    rounds = 2 if estimate.pieces >= rules.second_round_passes * situation.pieces else 1
-    training, translating = rules.backtranslation_shares[rounds - 1]
-    last = 1 - rounds * (training + translating)
+    first, second = rules.backtranslation_shares
+    last = 1 - first - second
+    gin: Values = {"Batching.reverse_share": rules.reverse_share}
+    purpose = "Trains one model in both directions"
+    both_ways = _training_stage(estimate, BOTH_WAYS, purpose, first, pairs.pieces / rules.reverse_share, gin)
+
     # More lines than the last stage can read once would be wasted.
     lines = min(mono.lines, rules.backtranslated_lines, math.ceil(mono.lines * last * estimate.pieces / mono.pieces))
     text = Amount(lines, mono.pieces * lines // mono.lines)
+    beam_size = situation.base.decoding.beam_size
+    beam_fits = estimate.search_seconds(text, beam_size) < second * estimate.updates * estimate.update_seconds
+    gin = {"Decoding.beam_size": beam_size if beam_fits else 1}
+    purpose = f"Back-translates up to {lines:,} lines with it{_share(situation, second)}."
+    table = Stage(BACKTRANSLATED, state.BACKTRANSLATE, purpose, BACKTRANSLATED, second, BOTH_WAYS, gin, lines)
 
-    stages: list[Stage] = []
-    gin: Values = {}  # which adds the latest back-translations
-    pieces, start = pairs.pieces, ""
-    for number, reverse_share in enumerate(rules.reverse_shares[:rounds], 1):
-        table = _backtranslation_stage(estimate, number, translating, text)
-        purpose = "Goes on in both directions, with those pairs too" if start else "Trains one model in both directions"
-        gin |= {"Batching.reverse_share": reverse_share}
-        both_ways = _training_stage(estimate, table.model, purpose, training, pieces / reverse_share, gin, start)
-        stages += [both_ways, table]
-        gin = {"Batching.add_backtranslated": True, "Data.backtranslation_round": number}
-        if text.pieces > rules.backtranslated_ratio * pairs.pieces:
-            gin["Batching.backtranslated_ratio"] = rules.backtranslated_ratio
-        pieces, start = pairs.pieces + text.pieces, both_ways.folder
+    gin = {"Batching.add_backtranslated": True}
+    if text.pieces > rules.backtranslated_ratio * pairs.pieces:
+        gin["Batching.backtranslated_ratio"] = rules.backtranslated_ratio
     purpose = "Goes on from those weights, on real and back-translated pairs"
-    return [*stages, _training_stage(estimate, RUN, purpose, last, pieces, gin, start)]
-
-
-def _backtranslation_stage(estimate: Estimate, number: int, share: float, text: Amount) -> Stage:
-    beam_size = estimate.situation.base.decoding.beam_size
-    beam_fits = estimate.search_seconds(text, beam_size) < share * estimate.updates * estimate.update_seconds
-    gin = {"Decoding.beam_size": beam_size if beam_fits else 1, "Data.backtranslation_round": number}
-    purpose = f"Back-translates up to {text.lines:,} lines with it{_share(estimate.situation, share)}."
-    name, model = (f"{x}{number}" if number > 1 else x for x in (BACKTRANSLATED, BOTH_WAYS))
-    return Stage(name, state.BACKTRANSLATE, purpose, name, share, model, gin, text.lines)
+    return [both_ways, table, _training_stage(estimate, RUN, purpose, last, pairs.pieces + text.pieces, gin)]
 
 
 def _share(situation: Situation, share: float) -> str:
     return "" if situation.seconds is None or share == 1 else f", in {share:.0%} of the time"
 
 
-def _training_stage(
-    estimate: Estimate, name: str, purpose: str, share: float, pieces: float, gin: Values, start: str = ""
-) -> Stage:
-    """A stage that trains on a text of so many pieces, from the weights in the folder `start`."""
+def _training_stage(estimate: Estimate, name: str, purpose: str, share: float, pieces: float, gin: Values) -> Stage:
+    """A stage that trains on a text of so many pieces. With back-translations, it starts from their model."""
+    start = BOTH_WAYS if "Batching.add_backtranslated" in gin else ""
     situation = estimate.situation
     rules = situation.tuning.planner
     passes = share * estimate.pieces / max(1, pieces)

@@ -160,17 +160,12 @@ def write_report(build: BuildState, scores: dict[str, Any], limits: Verdict) -> 
 
 def _text(folder: Path) -> dict[str, Any]:
     """What was read, and what of it was trained on."""
-    run = Run.open(folder / state.RUN)
-    corpus = Corpus(folder / state.PREPARED, backtranslation_round=int(run.number("Data.backtranslation_round", 1)))
+    corpus = Corpus(folder / state.PREPARED)
     manifest = corpus.manifest
-    row_length = int(run.number("Batching.row_length", MAX_ROW_LENGTH))
+    row_length = int(Run.open(folder / state.RUN).number("Batching.row_length", MAX_ROW_LENGTH))
     parts = []
     for name, part in manifest["parts"].items():
         kind, _, language = name.partition("_")
-        if kind.startswith(state.BACKTRANSLATED):
-            kind = state.BACKTRANSLATED
-            if name != corpus.part_name(kind):  # a later round replaced it
-                continue
         dropped = {REASONS[why]: count for why, count in part["dropped"].items() if count}
         if kind != "mono" and (count := len(too_long(corpus.part(kind), row_length))):
             dropped[f"sentences longer than Batching.row_length ({row_length})"] = count

@@ -247,8 +247,7 @@ class Builder:
 
         run = Run.open(self._folder / stage.model, beam_size=stage.gin["Decoding.beam_size"])
         lines = backtranslate.backtranslate(job, run, "best", go_on)
-        number = stage.gin.get("Data.backtranslation_round", 1)
-        prepare.add_backtranslations(self._folder / state.PREPARED, [str(job.output)], run.target_lang, number)
+        prepare.add_backtranslations(self._folder / state.PREPARED, [str(job.output)], run.target_lang)
         self._record(stage.name, lines=lines)
 
     def _sample_mono(self, stage: Stage) -> Path:
