@@ -15,6 +15,7 @@ from xendec_tf.data.corpus import Corpus
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.kernels import PLAIN, Mode
 from xendec_tf.layers.transformer import blank_network, parameter_count
+from xendec_tf.layers.weights import initialise
 from xendec_tf.mixture import Mixture
 
 SIZES = {"layers": 1, "width": 8, "ffn_width": 12, "heads": 2, "dropout": 0.0}
@@ -114,3 +115,20 @@ def test_ctranslate2_scores_as_the_network_does(name, demo_data, tmp_path):
     pairs = ["the cat sees a small dog in the old garden", "a dog"], ["lo lo la", "la"]
     expected = Translator.load(tmp_path / "run").score(*pairs)
     assert Translator.load(tmp_path / "export").score(*pairs) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("by_the_trainer", [False, True])
+def test_relative_positions_start_by_favouring_near_ones(by_the_trainer):
+    keras.utils.set_random_seed(0)
+    network = layers.Transformer(vocab_size=20, layers=1, width=8, ffn_width=8, heads=2, positions="relative")
+    if by_the_trainer:
+        initialise(network.named_weights(), 1)
+    # T5 puts these in the buckets 1, 7 and 15 of each side, or in 1, 7 and 31 where attention is causal.
+    distances = np.array([[1, 7, 128]])
+    for stack, side, buckets in (
+        (network.encoder, -1, [1, 7, 15]),
+        (network.encoder, 1, [1, 7, 15]),
+        (network.decoder, -1, [1, 7, 31]),
+    ):
+        biases = stack.relative(tf.constant(side * distances, tf.int32))[:, 0]
+        np.testing.assert_allclose(biases, -np.outer([1, 0.5], buckets), atol=2.2)  # three standard deviations of the draw

@@ -98,3 +98,13 @@ def test_an_ensemble_and_a_damaged_model_are_refused(exports, trained, tmp_path)
     os.truncate(shutil.copytree(exports / "int8/1", tmp_path / "cut") / "model.bin", 1000)
     with pytest.raises(UserError, match="cannot load"):
         Translator.load(tmp_path / "cut")
+
+
+def test_relative_positions_in_the_papers_network_score_as_in_the_run(trained, sentences, tmp_path):
+    run = Run.open(trained)
+    run = dataclasses.replace(run, model_settings=run.model_settings | {"positions": "relative"})
+    network = blank_network(run.model, run.vocabulary.size)
+    initialise(network.named_weights(), 0)
+    version = exporter.publish(run, [network], tmp_path, functools.partial(ctranslate.write, quantization="float32"))
+    pairs = sentences[2:10], sentences[10:18]
+    assert Translator.load(version).score(*pairs) == pytest.approx(Translator(run, network).score(*pairs), abs=1e-3)

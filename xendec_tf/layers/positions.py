@@ -49,7 +49,7 @@ class RelativePositions(Layer):
 
     def __init__(self, heads: int, buckets: int, distance: int, causal: bool, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.table = self.weight("table", buckets, heads)
+        self.table = self.weight("table", buckets, heads, like=f"{'decoder' if causal else 'encoder'}/relative/table")
         self.distance = distance
         offsets = np.arange(-distance, distance + 1)
         count = buckets if causal else buckets // 2

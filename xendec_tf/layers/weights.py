@@ -28,11 +28,14 @@ class Layer(keras.layers.Layer):
         self.stored_name: str | None = kwargs.get("name")
         self.built = True
 
-    def weight(self, name: str, *shape: int) -> keras.Variable:
-        """A trainable weight. A matrix starts random, `gamma` at 1, and any other vector at 0."""
+    def weight(self, name: str, *shape: int, like: str = "") -> keras.Variable:
+        """A trainable weight. A matrix starts random, `gamma` at 1, and any other vector at 0.
+
+        Given the path of a weight in the Transformer as `like`, it starts as that one does.
+        """
 
         def draw(shape: tuple[int, ...], dtype: object) -> np.ndarray:
-            return _initial_value(f"{self.name}/{name}", shape, np.random)
+            return _initial_value(like or f"{self.name}/{name}", shape, np.random)
 
         initializer = "zeros" if _BLANK.get() else draw
         return self.add_weight(name=name, shape=shape, initializer=initializer, dtype="float32", autocast=False)
@@ -102,4 +105,10 @@ def _initial_value(path: str, shape: tuple[int, ...], random: Any) -> np.ndarray
         value = random.uniform(-limit, limit, shape)
     else:
         value = random.normal(0, shape[1] ** -0.5, shape)
+    if path.endswith("relative/table"):
+        # Near positions start ahead, at a slope for each head as in ALiBi (Press et al., 2022). A short run cannot
+        # learn biases this large. The encoder's buckets hold the distances to the left, and then those to the right.
+        buckets, heads = shape
+        away = np.arange(buckets) % (buckets if "decoder/" in path else buckets // 2)
+        value -= np.outer(away, 0.5 ** np.arange(heads))
     return value.astype(np.float32)
