@@ -157,3 +157,12 @@ def test_a_public_model_gets_f2_only_with_few_pairs(tmp_path):
     _, (few,) = planned(tmp_path, corpus(1000, 5000), 2, gin_param=["Noise.mask_probability=0.3"], **start)
     assert few.training.objective.noise.mask_probability == 0.3
     assert few.training.objective.crossover.trust_updates < F2().crossover.trust_updates
+
+
+def test_a_new_model_gets_relative_positions_unless_it_is_told_otherwise(tmp_path):
+    def positions(**flags):
+        return {run.model.positions for run in planned(tmp_path, corpus(5000, 20_000), 60, **flags)[1]}
+
+    assert positions() == positions(gin_param=["Model.layers=1"]) == {"relative"}
+    assert positions(gin_param=["Model.positions='sinusoids'"]) == {"sinusoids"}
+    assert positions(init_from=str(RECORDED / "marian")) == {"marian"}

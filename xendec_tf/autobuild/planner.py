@@ -142,7 +142,8 @@ def _circumstances(estimate: Estimate) -> list[Decision]:
 def _candidates(situation: Situation) -> list[Estimate]:
     names = "layers", "decoder_layers", "width", "ffn_width", "heads"
     sizes = situation.tuning.planner.sizes
-    return [Estimate(situation, Model(**dict[str, Any](zip(names, size, strict=False))), size[-1]) for size in sizes]
+    models = (Model(positions=RELATIVE, **dict[str, Any](zip(names, size, strict=False))) for size in sizes)
+    return [Estimate(situation, model, size[-1]) for model, size in zip(models, sizes, strict=True)]
 
 
 def _largest_size(situation: Situation) -> tuple[Estimate, str]:
@@ -166,7 +167,7 @@ def _size(situation: Situation, model: Model | None) -> tuple[Estimate, Decision
         model = estimate.model
     encoder, decoder = model.depths
     gin = {"Model.layers": encoder, "Model.decoder_layers": None if decoder == encoder else decoder}
-    gin |= {f"Model.{name}": getattr(model, name) for name in ("width", "ffn_width", "heads")}
+    gin |= {f"Model.{name}": getattr(model, name) for name in ("width", "ffn_width", "heads", "positions")}
     choice = f"{encoder} + {decoder} layers of width {model.width}, {estimate.parameters / 1e6:.1f} million parameters"
     return estimate, Decision("model", choice, reason, {} if situation.adapting else gin)
 
