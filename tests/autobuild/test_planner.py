@@ -85,7 +85,7 @@ def test_back_translation_needs_monolingual_text_and_time(tmp_path):
         return [stage.kind for stage in planned(tmp_path, text, minutes)[0].stages]
 
     assert kinds(corpus(5000, 20_000), 60) == ["train", "backtranslate", "train"]
-    assert kinds(corpus(5000), 60) == ["train"]
+    assert kinds(corpus(5000), 60) == kinds(corpus(50_000, 15_000), 60) == ["train"]
     assert kinds(corpus(10**6, 10**6), 10) == ["train"]
 
 

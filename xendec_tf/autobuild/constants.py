@@ -43,6 +43,7 @@ class Planner(_Positive):
     validations: int
     validation_share: float
     checkpoints: int
+    length_penalty: float
     least_updates: int
     patience: int
     untimed_cooling: float

@@ -248,7 +248,8 @@ def _shipping(estimate: Estimate, base: Experiment) -> Decision:
     reason = "The validation set decides."
     if not estimate.situation.public:
         mean = f"the mean of the last {base.training.average_last}"
-        return Decision("to ship", f"the best checkpoint or {mean}, {beam}", reason)
+        penalty = {"Decoding.length_penalty": estimate.situation.tuning.planner.length_penalty}
+        return Decision("to ship", f"the best checkpoint or {mean}, {beam}", reason, penalty)
     gin = {"Training.average_last": 0, "Training.keep": 2}  # a checkpoint takes a gigabyte
     if _validates(estimate):
         return Decision("to ship", f"the best checkpoint, {beam}", reason, gin)
