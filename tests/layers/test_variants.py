@@ -131,4 +131,5 @@ def test_relative_positions_start_by_favouring_near_ones(by_the_trainer):
         (network.decoder, -1, [1, 7, 31]),
     ):
         biases = stack.relative(tf.constant(side * distances, tf.int32))[:, 0]
-        np.testing.assert_allclose(biases, -np.outer([1, 0.5], buckets), atol=2.2)  # three standard deviations of the draw
+        # The tolerance is three standard deviations of the draw.
+        np.testing.assert_allclose(biases, -np.outer([1, 0.5], buckets), atol=2.2)
