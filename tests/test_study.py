@@ -118,6 +118,13 @@ def test_a_grid_is_a_system_for_each_combination(tmp_path):
     assert trials["a_dropout=0.2_muon=False"][:2] == chosen
 
 
+def test_a_grid_is_chosen_whole_by_its_name_or_one_system_at_a_time(tmp_path):
+    plan = tmp_path / "plan.toml"
+    plan.write_text('[systems.a_b]\n[systems.a.grid]\n"Model.dropout" = [0.1, 0.2]')
+    assert [x.system for x in read_plan(plan, tmp_path, [], ["a"])] == ["a_dropout=0.1", "a_dropout=0.2"]
+    assert [x.system for x in read_plan(plan, tmp_path, [], ["a_dropout=0.2"])] == ["a_dropout=0.2"]
+
+
 def test_each_command_gets_the_next_free_gpu(tmp_path, monkeypatch):
     (tmp_path / "xendec_tf").mkdir()
     (tmp_path / "xendec_tf/__init__.py").touch()

@@ -100,7 +100,9 @@ def expand_grids(systems: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]
 
 def read_plan(path: Path, work_dir: Path, train_flags: list[str], chosen: list[str]) -> list[Trial]:
     plan, trials = tomllib.loads(path.read_text(encoding="utf-8-sig")), []
-    for name, own in expand_grids(plan.pop("systems")).items():
+    systems = plan.pop("systems")
+    chosen = [system for name in chosen for system in expand_grids({name: systems.get(name, {})})]
+    for name, own in expand_grids(systems).items():
         if unknown := (plan | own).keys() - _KEYS:
             sys.exit(f"error: {path}: unknown keys {sorted(unknown)}")
         flags = [
@@ -292,7 +294,9 @@ def main() -> None:
     parser.add_argument(
         "--set", choices=["dev", "test"], default="dev", help="tune on dev; score test once, at the end"
     )
-    parser.add_argument("--systems", nargs="+", default=[], metavar="NAME", help="only these, and name their baselines")
+    parser.add_argument(
+        "--systems", nargs="+", default=[], metavar="NAME", help="only these systems or grids; name what they need too"
+    )
     parser.add_argument("--cores", type=int, nargs="+", default=sorted(os.sched_getaffinity(0)))
     parser.add_argument("--gpus", nargs="*", default=local_gpus(), metavar="ID", help="default: all that are visible")
     parser.add_argument("--download_dir")
