@@ -159,6 +159,11 @@ def test_a_public_model_gets_f2_only_with_few_pairs(tmp_path):
     assert few.training.objective.crossover.trust_updates < F2().crossover.trust_updates
 
 
+def test_text_too_short_to_back_translate_is_still_denoised_when_pairs_are_few(tmp_path):
+    plan, _ = planned(tmp_path, corpus(1000, 300), 60)
+    assert [x.gin for x in plan.decisions if x.topic == "objective"] == [{"Training.objective": "Denoising"}]
+
+
 def test_a_new_model_gets_relative_positions_unless_it_is_told_otherwise(tmp_path):
     def positions(**flags):
         return {run.model.positions for run in planned(tmp_path, corpus(5000, 20_000), 60, **flags)[1]}

@@ -54,6 +54,7 @@ class Planner(_Positive):
     backtranslated_ratio: float
     backtranslated_lines: int
     least_mono: float
+    backtranslation_mono: float
     backtranslation_needs: tuple[int, int]
 
     def __post_init__(self) -> None:

@@ -197,7 +197,7 @@ def _objective(estimate: Estimate) -> tuple[bool, Decision]:
     if not text.mono.lines:
         reason = "There is no monolingual text. Text in the target language (--mono) helps most when pairs are few."
     elif text.mono.pieces < rules.least_mono * text.pairs.pieces:
-        reason = f"The monolingual text is under {rules.least_mono:.0%} of the pairs, too little for a second model."
+        reason = f"The monolingual text is under {rules.least_mono:.0%} of the pairs, too little to repay its time."
     elif estimate.pieces < 2 * text.pairs.pieces:
         reason = "There is no time to read the pairs twice, and they teach more than monolingual text does."
     elif estimate.situation.public and not few_pairs:
@@ -209,6 +209,9 @@ def _objective(estimate: Estimate) -> tuple[bool, Decision]:
         choice = "translating the pairs, and denoising the monolingual text"
         reason = f"Back-translation needs {least_pairs:,} pairs and {least_updates:,} updates for a fair reverse model."
         return False, Decision("objective", choice, reason, {"Training.objective": "Denoising"})
+    elif text.mono.pieces < rules.backtranslation_mono * text.pairs.pieces:
+        share = rules.backtranslation_mono
+        reason = f"The monolingual text is under {share:.0%} of the pairs, too little for a reverse model."
     else:
         reason = "It gains more from monolingual text than denoising or F2. One model learns both directions for it."
         return True, Decision("objective", "the plain Transformer, with back-translation", reason, gin)
