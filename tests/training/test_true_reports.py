@@ -89,11 +89,11 @@ def test_a_binding_for_one_objective_leaves_another_alone():
     assert "F2.mono_weight has no effect" in result.err
 
 
-def test_pairs_longer_than_a_row_are_counted_as_dropped(tiny_plain, pairs_only, tmp_path):
+def test_pairs_longer_than_a_row_are_counted_once_as_dropped(tiny_plain, pairs_only, tmp_path):
     sides = [np.diff(np.fromfile(pairs_only / f"parallel.{x}.offsets", "<i8")) for x in ("en", "xx")]
     long = (np.maximum(*sides) > 12).sum()
     flags = f"--data_dir={pairs_only}", f"--run_dir={tmp_path}", "--steps=1", "--gin_param=Batching.row_length=12"
-    said = succeed("train", *tiny_plain, *flags).err
+    said = succeed("train", *tiny_plain, *flags, "--gin_param=Batching.reverse_share=0.5").err
     assert f" {len(sides[0]) - long} examples" in said
     assert re.search(rf"dropped {long} of {len(sides[0])} pairs longer than Batching.row_length \(12\); raise", said)
 

@@ -209,8 +209,10 @@ class Sampler:
         self.second = second
         self.row_length = row_length
         self._seed = seed
-        self.count = sum(part.target.count for part in first)
-        self.too_long = sum(len(too_long(part, row_length)) for part in first)
+        # A reversed part holds the same sentences as another, so it is not counted again.
+        distinct = {frozenset(map(id, part)): part for part in first}.values()
+        self.count = sum(part.target.count for part in distinct)
+        self.too_long = sum(len(too_long(part, row_length)) for part in distinct)
         if self.too_long == self.count:
             raise UserError(f"none of the {self.count:,} pairs fits rows of {row_length}; raise Batching.row_length")
         self._order = WeightedOrder(first, shares, row_length, seed) if shares else UniformOrder(first, seed)
