@@ -39,7 +39,7 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
     decoding = Decoding(
         flags.beam, output_ratio=0, output_margin=flags.length, batch_tokens=BATCH * flags.beam * flags.length
     )
-    run = Run(folder, dataclasses.asdict(model), decoding, vocabulary, "en", "xx", TextProcessor(), "", {}, {})
+    run = Run(folder, decoding, vocabulary, "en", "xx", TextProcessor(), dataclasses.asdict(model))
     network = blank_network(model, vocabulary.size)
     initialise(network.named_weights(), 0)
     network.output_bias[EOS].assign(-100.0)  # so that only the length cap ends a sentence

@@ -50,6 +50,9 @@ class Decoding:
         return ((5 + length) / 6) ** self.length_penalty
 
 
+PUBLIC = Decoding()  # for a public model that is converted or adapted
+
+
 @dataclasses.dataclass(frozen=True)
 class Sampling:
     temperature: float = 1.0

@@ -28,6 +28,7 @@ from xendec_tf.placeholders.processor import SpanCounts
 from xendec_tf.storage import export_folder, run_folder
 from xendec_tf.storage.export_folder import Export
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.vocabulary import WORD_START, Codec, Ids, normalise_any
 
 if TYPE_CHECKING:
@@ -67,16 +68,39 @@ class Translator:
         self._decoding = run.decoding
         self._vocabulary = run.vocabulary
         self._codec = Codec(run.vocabulary)
-        self._pipeline = Pipeline(run, network, tries_again)
+        self._run = run
+        self._tries_again = tries_again
 
     @classmethod
-    def load(cls, run_dir: Folder | Sequence[Folder], checkpoint: str | int = "best", **decoding: Any) -> "Translator":
-        """Opens a run folder, a list of them as an ensemble, an export, or one version of an export.
+    def load(
+        cls,
+        run_dir: Folder | Sequence[Folder],
+        checkpoint: str | int = "best",
+        *,
+        source_lang: str = "",
+        target_lang: str = "",
+        **decoding: Any,
+    ) -> "Translator":
+        """Opens a run folder, a list of them as an ensemble, an export, one version of an export, or a build's folder.
 
-        Keywords override the stored `Decoding` settings, such as `beam_size`.
+        The two codes choose a direction of a multilingual model. Other keywords override the stored `Decoding`
+        settings, such as `beam_size`.
         """
-        folders = [run_dir] if isinstance(run_dir, str | os.PathLike) else run_dir
-        return cls(*load_engine([Path(folder) for folder in folders], checkpoint, **decoding))
+        run, engine = load_engine(_paths(run_dir), checkpoint, **decoding)
+        return cls(run.towards(source_lang, target_lang), engine)
+
+    @classmethod
+    def load_all(
+        cls, run_dir: Folder | Sequence[Folder], checkpoint: str | int = "best", **decoding: Any
+    ) -> dict[Direction, "Translator"]:
+        """As `load`, with a translator for each (source, target). They share the weights."""
+        run, engine = load_engine(_paths(run_dir), checkpoint, **decoding)
+        return {direction: cls(run.towards(*direction), engine) for direction in run.directions}
+
+    @functools.cached_property
+    def _pipeline(self) -> Pipeline:
+        """Made on first use, since a model may have hundreds of directions."""
+        return Pipeline(self._run, self._engine, self._tries_again)
 
     @property
     def model(self) -> "Transformer":
@@ -242,6 +266,10 @@ class Translator:
         return map(
             words_of_pieces, pieces, self._pipeline.segmenter.tokenize(texts, language), map(normalise_any, texts)
         )
+
+
+def _paths(folders: Folder | Sequence[Folder]) -> list[Path]:
+    return [Path(x) for x in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
 
 
 def _requests(sentences: Iterable[str | Request], catalogue: bool = False) -> list[Request]:

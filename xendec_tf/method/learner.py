@@ -2,12 +2,13 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import tensorflow as tf
 
 from xendec_tf.core.batch import Pairs
+from xendec_tf.core.errors import UserError
 from xendec_tf.core.randomness import Key
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.kernels import Mode
@@ -53,6 +54,7 @@ class Learner:
     dtype: tf.DType
     loss_scale: tf.Tensor
     accumulator: Accumulator | None  # None for the forward passes alone
+    share: tf.Tensor | float = 1.0  # of the update's rows, those in this micro-batch
     passes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
     family: Family | None = None  # the crossover, if there was one
     sums: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)  # the figures to log
@@ -73,6 +75,36 @@ class Learner:
         loss, gradients = self.backward(name, tape, forward.states, output_layer, example.labels, weight, watched)
         self.passes[name] = Outcome(example, Forward(*map(tf.stop_gradient, forward)), loss.prediction, *gradients)
         return self.passes[name]
+
+    def add_loss(self, name: str, value: tf.Tensor, weight: float = 1.0) -> None:
+        """Adds the gradient of weight x `value`, a scalar that the objective worked out from weights that train.
+
+        If `token_counts` lists `name`, the value is a sum over positions, and is divided by that count. Else it is a
+        mean over these rows, and counts by their share of the update.
+        """
+        if tf.convert_to_tensor(value).shape.rank != 0:
+            raise UserError(f"the {name} loss must be a scalar; sum it over its positions, or take its mean")
+        share = tf.math.divide_no_nan(1.0, self.token_counts[name]) if name in self.token_counts else self.share
+        value = share * tf.cast(value, tf.float32)
+        self.sums[f"loss/{name}"] = self.sums.get(f"loss/{name}", 0.0) + value
+        self.sums["loss"] = self.sums.get("loss", 0.0) + weight * value
+        self.checks[f"the {name} loss"] = value
+        if not weight or self.accumulator is None:
+            return
+        with self.tape.stop_recording():
+            gradients = self.tape.gradient(value, list(self.weights), tf.cast(weight * self.loss_scale, tf.float32))
+        if all(gradient is None for gradient in gradients):
+            raise UserError(
+                f"the {name} loss reaches no weight that trains. No gradient passes through what `learn` returns; "
+                "call learner.network.forward for states that have one"
+            )
+        self._add(self.accumulator, zip(self.weights, gradients, strict=True))
+
+    def _add(self, accumulator: Accumulator, gradients: Iterable[tuple[tf.Variable, Gradient | None]]) -> None:
+        given = [(variable, gradient) for variable, gradient in gradients if gradient is not None]
+        self.reached.update(id(variable) for variable, _ in given)
+        added = [accumulator.add(variable, gradient) for variable, gradient in given]
+        self._done = [tf.group(added)] if not tf.executing_eagerly() else []
 
     def cross(self, crossover: Crossover, first: Pairs, second: Pairs, passes: tuple[Outcome, Outcome]) -> Example:
         """The offspring of two parents, each of which has had its own pass. Logs their shares of the `mixed` loss."""
@@ -125,11 +157,7 @@ class Learner:
             if id(variable) in trained
             for chunk in chunks
         ]
-        gradients += zip(self.weights, of_weights, strict=True)
-        gradients = [(variable, gradient) for variable, gradient in gradients if gradient is not None]
-        self.reached.update(id(variable) for variable, _ in gradients)
-        added = [self.accumulator.add(variable, gradient) for variable, gradient in gradients]
-        self._done = [tf.group(added)] if not tf.executing_eagerly() else []
+        self._add(self.accumulator, [*gradients, *zip(self.weights, of_weights, strict=True)])
         # A NaN anywhere in the backward pass reaches the embeddings. If those are frozen, the pass may end sooner.
         if watched and id(self.network.source_table) in trained:
             self.checks[f"the gradient of the {name} loss"] = tf.add_n([tf.reduce_sum(x) for x in of_watched])

@@ -6,11 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from xendec_tf.core import files, runtime
-from xendec_tf.core.decoding_config import Decoding
 from xendec_tf.core.errors import DamagedError, UserError
-from xendec_tf.storage.run_folder import Run, load_vocabulary
+from xendec_tf.storage.run_folder import Run, StoredModel, load_vocabulary
 from xendec_tf.text import vocabulary as vocabularies
-from xendec_tf.text.processor import TextProcessor
 from xendec_tf.text.vocabulary import Vocabulary
 
 FORMAT = 4
@@ -49,16 +47,8 @@ def find_version(path: Path) -> Path | None:
 
 
 @dataclasses.dataclass(frozen=True)
-class Export:
-    """Has the fields of a `Run` that translating needs."""
-
-    folder: Path
+class Export(StoredModel):
     format: int
-    decoding: Decoding
-    vocabulary: Vocabulary
-    source_lang: str
-    target_lang: str
-    processor: TextProcessor
     data_dir: str = ""  # format 1 has none
     glossary: dict[str, str] = dataclasses.field(default_factory=dict)  # built in at export
     memory: bool = False  # whether the folder holds a translation memory

@@ -5,11 +5,11 @@ import filecmp
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from xendec_tf.core import files
 from xendec_tf.core.batch import CONTROL_PIECES
-from xendec_tf.core.decoding_config import Decoding
+from xendec_tf.core.decoding_config import PUBLIC, Decoding
 from xendec_tf.core.errors import DamagedError, UserError
 from xendec_tf.pretrained import padding
 from xendec_tf.pretrained.folder import Origin, absolute, exists, is_public
@@ -17,6 +17,7 @@ from xendec_tf.pretrained.model import PublicModel
 from xendec_tf.storage.checkpoints import WEIGHTS, Checkpoints, Progress
 from xendec_tf.text import languages
 from xendec_tf.text import vocabulary as vocabularies
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.processor import TextProcessor
 from xendec_tf.text.vocabulary import Vocabulary
 
@@ -32,14 +33,30 @@ REVERSE_SHARE = "Batching.reverse_share"  # the one setting of training that mat
 
 
 @dataclasses.dataclass(frozen=True)
-class Run:
+class StoredModel:
+    """What translating needs of a run or an export, beside the weights."""
+
     folder: Path
-    model_settings: dict[str, Any]  # the fields of `Model`; those that an older format lacks have their defaults
     decoding: Decoding
     vocabulary: Vocabulary
-    source_lang: str
+    source_lang: str  # of a multilingual model, several codes between commas, until it is turned `towards` a direction
     target_lang: str
     processor: TextProcessor
+
+    @property
+    def directions(self) -> list[Direction]:
+        return list(self.vocabulary.prefixes) or [(self.source_lang, self.target_lang)]
+
+    def towards(self, source_lang: str = "", target_lang: str = "") -> Self:
+        """The model in the one direction that these codes leave."""
+        direction = languages.choose(self.directions, source_lang, target_lang)
+        vocabulary = self.vocabulary.towards(direction)
+        return dataclasses.replace(self, vocabulary=vocabulary, source_lang=direction[0], target_lang=direction[1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Run(StoredModel):
+    model_settings: dict[str, Any]  # the fields of `Model`; those that an older format lacks have their defaults
     data_dir: str = ""
     identity: dict[str, Any] = dataclasses.field(default_factory=dict)  # what a resumed run must share with this one
     settings: dict[str, str] = dataclasses.field(default_factory=dict)  # every gin parameter, as last trained with
@@ -141,10 +158,10 @@ class PublicRun(Run):
         cls, name: str, source_lang: str, target_lang: str, processor: TextProcessor, tag: str = ""
     ) -> "PublicRun":
         """Downloads no weights."""
-        codes = languages.standard(source_lang), languages.standard(target_lang)
+        codes = languages.standard_list(source_lang), languages.standard_list(target_lang)
         public = PublicModel(name, *codes, processor, tag)
-        decoding = Decoding(allow_unknown=processor.protection is None)  # as the original, which then skips a letter
-        fields = public.settings, decoding, public.vocabulary, *codes, processor
+        decoding = dataclasses.replace(PUBLIC, allow_unknown=processor.protection is None)  # as the original does
+        fields = decoding, public.vocabulary, *codes, processor, public.settings
         return cls(Path(name), *fields, origin=public.origin(), public=public)
 
     @property
@@ -239,5 +256,5 @@ def save_model(
     inherited = TextProcessor.of_folder(path.parent) if path.name == vocabularies.FILE_NAME else None
     processor = inherited or TextProcessor()
     codes = languages.standard(source_lang), languages.standard(target_lang)
-    run = Run(Path(folder), dataclasses.asdict(model.settings), Decoding(), pieces, *codes, processor)
+    run = Run(Path(folder), Decoding(), pieces, *codes, processor, dataclasses.asdict(model.settings))
     run.write_weights_only(model)

@@ -2,12 +2,14 @@
 
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import langcodes
 import regex
 
 from xendec_tf.core.errors import UserError
+
+Direction = tuple[str, str]  # a source language and a target language
 
 # The scripts that are written without spaces, for use between brackets in a pattern.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
@@ -139,3 +141,47 @@ def places(wanted: Sequence[str], offered: Sequence[str]) -> list[int] | None:
     """`match`, if every wanted code is served."""
     found = [index for index in match(tuple(wanted), tuple(offered)) if index is not None]
     return found if len(found) == len(wanted) else None
+
+
+def listed(codes: str) -> list[str]:
+    """The codes of a value such as "en,de"."""
+    return [code.strip() for code in codes.split(",") if code.strip()]
+
+
+def standard_list(codes: str) -> str:
+    return ",".join(map(standard, listed(codes)))
+
+
+def directions(source_langs: str, target_langs: str) -> list[Direction]:
+    """Each listed source with each other listed target."""
+    return [(a, b) for a in listed(source_langs) for b in listed(target_langs) if standard(a) != standard(b)]
+
+
+def in_words(offered: Collection[Direction]) -> str:
+    """Such as "en to de, fr; de to en"."""
+    sources = dict.fromkeys(source for source, _ in offered)
+    return "; ".join(f"{source} to {', '.join(b for a, b in offered if a == source)}" for source in sources)
+
+
+def fitting(offered: Collection[Direction], source_lang: str = "", target_lang: str = "") -> list[Direction]:
+    """The directions that serve these codes best. An empty code fits any."""
+    found = list(offered)
+    for side, code in enumerate((source_lang, target_lang)):
+        if code:
+            served = [x for x in found if compatible(code, x[side], any_region=side == 0)]
+            found = [x for x in served if standard(x[side]) == standard(code)] or served
+    return found
+
+
+def choose(offered: Collection[Direction], source_lang: str = "", target_lang: str = "") -> Direction:
+    """The one direction that these codes leave."""
+    found = fitting(offered, source_lang, target_lang)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        missing = [
+            name for side, name in enumerate(("source_lang", "target_lang")) if len({x[side] for x in found}) > 1
+        ]
+        raise UserError(f"name the {' and the '.join(missing)}: the model translates {in_words(found)}")
+    asked = " ".join(f"{word} {code:.40}" for word, code in (("from", source_lang), ("into", target_lang)) if code)
+    raise UserError(f"the model does not translate {asked}; it translates {in_words(offered)}")

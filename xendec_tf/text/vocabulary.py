@@ -1,11 +1,13 @@
 """The joint SentencePiece vocabulary: learnt, or taken over from a user's own model; and text to ids and back."""
 
 import collections
+import copy
 import functools
 import hashlib
 import io
+import json
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from sentencepiece import sentencepiece_model_pb2
 from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS, PAD, UNKNOWN
 from xendec_tf.core.errors import UserError
 from xendec_tf.text import reader
-from xendec_tf.text.languages import UNSPACED
+from xendec_tf.text.languages import UNSPACED, Direction
 
 FILE_NAME = "vocabulary.model"
 WORD_START = "\u2581"
@@ -47,6 +49,7 @@ FIXED = {
 } | {f"<0x{byte:02X}>": _Piece.BYTE for byte in range(256)}
 # A model of two tokenisers is its target's, with these two fields, of the numbers that SentencePiece leaves to others.
 _SOURCE_FIELD, _PREFIX_FIELD = 200, 201
+_DIRECTIONS_FIELD = 202  # of a multilingual model, in JSON
 
 
 def cores() -> int:
@@ -75,6 +78,8 @@ class Vocabulary:
     """Encodes normalised text. What it has no piece for becomes bytes, and text never becomes a control id.
 
     That of a public model is `one_way`: over the same ids, sources have a tokeniser of their own, and perhaps a prefix.
+    A multilingual one has `prefixes`, one for each direction, and encodes sources once it is turned `towards` one.
+    If it `forces_target`, as M2M-100 does, a prefix's first piece is not the encoder's: the decoder starts with it.
     """
 
     def __init__(self, model: bytes) -> None:
@@ -86,6 +91,11 @@ class Vocabulary:
         self.one_way = _SOURCE_FIELD in fields
         self.source_model: bytes = fields.get(_SOURCE_FIELD, model)
         self.prefix: Ids = np.frombuffer(fields.get(_PREFIX_FIELD, b""), "<i4").tolist()
+        stored = json.loads(fields.get(_DIRECTIONS_FIELD, "{}"))
+        self.prefixes: dict[Direction, Ids] = {(a, b): ids for a, b, ids in stored.get("prefixes", ())}
+        self.forces_target: bool = stored.get("forces_target", False)
+        if len(self.prefixes) == 1:
+            (self.prefix,) = self.prefixes.values()
         self._source_processor = self._processor
         if self.one_way:
             self._source_processor = sentencepiece.SentencePieceProcessor(model_proto=self.source_model)
@@ -94,6 +104,24 @@ class Vocabulary:
     def of_two(cls, source: bytes, target: bytes, prefix: Ids) -> "Vocabulary":
         """From two SentencePiece models with the same pieces in the same order."""
         return cls(target + _field(_SOURCE_FIELD, source) + _field(_PREFIX_FIELD, np.array(prefix, "<i4").tobytes()))
+
+    def with_prefixes(self, prefixes: Mapping[Direction, Ids], forces_target: bool = False) -> "Vocabulary":
+        """The same pieces, for these directions alone."""
+        model = _Model.FromString(self.model)
+        model.DiscardUnknownFields()
+        source = _field(_SOURCE_FIELD, self.source_model) if self.one_way else b""
+        stored = {
+            "prefixes": [[*direction, ids] for direction, ids in prefixes.items()],
+            "forces_target": forces_target,
+        }
+        directions = _field(_DIRECTIONS_FIELD, json.dumps(stored).encode())
+        return Vocabulary(model.SerializeToString(deterministic=True) + source + directions)
+
+    def towards(self, direction: Direction) -> "Vocabulary":
+        """Puts this direction's prefix before each source."""
+        other = copy.copy(self)
+        other.prefix = self.prefixes.get(direction, self.prefix)
+        return other
 
     @classmethod
     def load(cls, folder: Path, fingerprint: str) -> "Vocabulary":

@@ -52,12 +52,12 @@ def describe(experiment: Experiment, corpus: Corpus) -> Run:
         identity["protection"] = repr(corpus.processor.protection)
     return Run(
         experiment.run_dir,
-        dataclasses.asdict(experiment.model),
         experiment.decoding,
         corpus.vocabulary,
         corpus.source_lang,
         corpus.target_lang,
         corpus.processor,
+        dataclasses.asdict(experiment.model),
         str(corpus.folder.resolve()),
         identity,
         experiment.bindings(),

@@ -152,6 +152,7 @@ class Step:
         self.objective = experiment.training.objective
         self._model = experiment.model
         self._starts_word = starts_word
+        self._rows = Budget.of(experiment.batching, self.objective).rows
         xla = hardware.uses_xla(experiment.hardware)
         with strategy.scope():
             self.network = blank_network(experiment.model, len(starts_word))
@@ -212,6 +213,7 @@ class Step:
             dtype=self.dtype,
             loss_scale=scale,
             accumulator=accumulator,
+            share=tf.reduce_sum(tf.cast(batch.first.target.segments[:, 0] > 0, tf.float32)) / self._rows,
         )
         with learner.tape:
             self.objective.run(batch, learner)
