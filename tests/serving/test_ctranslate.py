@@ -13,10 +13,13 @@ from tests.support import lines, refusal, succeed, write
 from xendec_tf import Translator, UserError
 from xendec_tf.core.batch import CONTROL_PIECES, EOS
 from xendec_tf.core.decoding_config import Decoding
+from xendec_tf.inference.ctranslate_engine import CTranslateEngine
 from xendec_tf.layers.transformer import blank_network
 from xendec_tf.layers.weights import initialise
 from xendec_tf.serving import ctranslate, exporter
+from xendec_tf.storage.export_folder import Export
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text.vocabulary import Codec
 
 pytestmark = pytest.mark.slow
 
@@ -107,3 +110,21 @@ def test_relative_positions_in_the_papers_network_score_as_in_the_run(trained, s
     version = exporter.publish(run, [network], tmp_path, functools.partial(ctranslate.write, quantization="float32"))
     pairs = sentences[2:10], sentences[10:18]
     assert Translator.load(version).score(*pairs) == pytest.approx(Translator(run, network).score(*pairs), abs=1e-3)
+
+
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_forced_piece_starts_the_decoder_and_is_in_no_hypothesis_or_score(exports, sentences, width):
+    export = Export.open(exports / "float32/1")
+    plain = CTranslateEngine(export, export.decoding)
+    sources, _ = Codec(export.vocabulary).encode(sentences[2:8], 256)
+    starts = [found[0].ids[1] for found in plain.search(sources, 1)]  # not what the model would start with
+    vocabulary = export.vocabulary.with_prefixes({("en", "xx"): starts[:1]}, forces_target=True)
+    forcing = CTranslateEngine(dataclasses.replace(export, vocabulary=vocabulary), export.decoding)
+    given = [[start, *source] for start, source in zip(starts, sources, strict=True)]
+    best = [found[0] for found in forcing.search(given, width)]
+    whole = plain.piece_log_probabilities(sources, [[a, *b.ids, EOS] for a, b in zip(starts, best, strict=True)])
+    scored = forcing.piece_log_probabilities(given, [[*x.ids, EOS] for x in best])
+    for candidate, with_start, without in zip(best, whole, scored, strict=True):
+        assert without == pytest.approx(with_start[1:], abs=1e-4) and with_start[0] < -2
+        if width > 1:
+            assert candidate.score == pytest.approx(sum(without) / export.decoding.penalty(len(without)), abs=0.05)

@@ -34,6 +34,7 @@ class CTranslateEngine(Engine):
         self._check_length(positions(decoding))
         self._pieces = export.vocabulary.pieces(range(export.vocabulary.size))
         self._ids = export.vocabulary.ids
+        self._forced = int(export.vocabulary.forces_target)  # how many of a source's ids the decoder starts with
         self._banned = [[self._pieces[index]] for index in decoding.banned]
         # A batch to each core is faster than all cores on one batch.
         self.threads = cores()
@@ -49,41 +50,50 @@ class CTranslateEngine(Engine):
     def search(self, sources: list[Ids], width: int) -> list[list[Candidate]]:
         # CTranslate2's own length penalty is another formula, and with it the search stops at `width` finished
         # hypotheses, however poor. With none it also waits for the leading one to finish, as ours does.
+        starts, encoded = self._parted(sources)
         results = self._model.translate_batch(
-            self._spelt(sources),
+            encoded,
+            target_prefix=starts if self._forced else None,
             beam_size=width,
             num_hypotheses=width,
             length_penalty=0,
             return_scores=width > 1,
             suppress_sequences=self._banned,
-            min_decoding_length=1,
-            max_decoding_length=self._decoding.cap(max(map(len, sources))),
+            min_decoding_length=self._forced + 1,
+            max_decoding_length=self._forced + self._decoding.cap(max(map(len, sources))),
             max_input_length=0,
         )
         return [self._ranked(result, len(source)) for source, result in zip(sources, results, strict=True)]
 
     def piece_log_probabilities(self, sources: list[Ids], targets: list[Ids]) -> Sequence[Sequence[float]]:
         self._check_length(max(map(len, targets)))
+        starts, encoded = self._parted(sources)
         results = self._model.score_batch(
-            self._spelt(sources),
-            self._spelt(targets),
+            encoded,
+            [start + pieces for start, pieces in zip(starts, self._spelt(targets), strict=True)],
             max_batch_size=max(1, self._decoding.batch_tokens // 2),
             batch_type="tokens",
             max_input_length=0,
         )
-        return [result.log_probs for result in results]
+        return [result.log_probs[len(start) :] for start, result in zip(starts, results, strict=True)]
 
     def _ranked(self, result: Any, source_length: int) -> list[Candidate]:
         """Ranks by our penalty. A batch has one cap, so what overran its own sentence's is cut, and comes last."""
         cap = self._decoding.cap(source_length)
+        hypotheses = [pieces[self._forced :] for pieces in result.hypotheses]
         ranked = sorted(
             (len(pieces) >= cap, -total / self._decoding.penalty(len(pieces) + 1), pieces)
-            for pieces, total in zip(result.hypotheses, result.scores or [0.0], strict=True)
+            for pieces, total in zip(hypotheses, result.scores or [0.0], strict=True)
         )
         best: dict[tuple[str, ...], float] = {}
         for _, cost, pieces in ranked:
             best.setdefault(tuple(pieces[: cap - 1]), -cost)
         return [Candidate(self._ids(pieces), score) for pieces, score in best.items()]
+
+    def _parted(self, sources: list[Ids]) -> tuple[list[list[str]], list[list[str]]]:
+        """What the decoder is made to start with, and what the encoder reads."""
+        spelt = self._spelt(sources)
+        return [x[: self._forced] for x in spelt], [x[self._forced :] for x in spelt]
 
     def _spelt(self, sentences: list[Ids]) -> list[list[str]]:
         """CTranslate2 adds the EOS."""
