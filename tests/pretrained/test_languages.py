@@ -7,6 +7,7 @@ import pytest
 from tests.pretrained.parity import RECORDED, copy_of, refused
 from tests.support import succeed
 from xendec_tf.core.errors import UserError
+from xendec_tf.pretrained.model import PublicModel
 from xendec_tf.storage.run_folder import PublicRun, Run
 from xendec_tf.text.processor import TextProcessor
 
@@ -107,3 +108,57 @@ def test_the_tag_is_printed_and_the_user_can_name_another(tmp_path):
     assert vocabulary.pieces(vocabulary.prefix) == [">>por<<"]
     assert "nearest valid name is por" in refused(RECORDED / "marian", tmp_path, "en", "de", "--target_tag=pob")
     assert "has no tags" in refused(RECORDED / "t5", tmp_path, "en", "de", "--target_tag=deu")
+
+
+def prefixes(public):
+    vocabulary = public.vocabulary
+    return {"-".join(pair): "".join(vocabulary.pieces(ids)) for pair, ids in vocabulary.prefixes.items()}
+
+
+def test_one_conversion_keeps_each_target(tmp_path):
+    flags = f"--model={RECORDED / 'marian'}", "--source_lang=en", "--target_lang=de,pt_BR,zh"
+    assert "en to de, pt-BR, zh," in succeed("convert", *flags, "--target_tag=,,cmn_Hant", f"--run_dir={tmp_path}").out
+    assert prefixes(Run.open(tmp_path)) == {"en-de": ">>deu<<", "en-pt-BR": ">>por<<", "en-zh": ">>cmn_Hant<<"}
+
+
+@pytest.mark.parametrize(
+    ("target", "flags", "message"),
+    [
+        ("de,fr", (), "translates into deu, por, cmn_Hant, not fr"),
+        ("pt-BR,pt-PT", (), "translates into pt-BR and pt-PT alike"),
+        ("de,pt", ("--target_tag=por",), "one tag for each of de,pt"),
+        (",", (), "name a source language and a target language"),
+    ],
+)
+def test_a_list_of_targets_is_checked(tmp_path, target, flags, message):
+    assert message in refused(RECORDED / "marian", tmp_path, "en", target, *flags)
+
+
+def test_t5_is_taught_a_direction_in_its_own_wording():
+    public = PublicModel(str(RECORDED / "t5"), "en,de", "de,en", TextProcessor(), teach=True)
+    assert public.new_directions == [("de", "en")]
+    assert prefixes(public) == {"en-de": "▁translate▁English▁to▁German:", "de-en": "▁translate▁German▁to▁English:"}
+
+
+def test_a_new_tag_starts_among_the_others_and_new_letters_are_spelt():
+    public = PublicModel(str(RECORDED / "marian"), "en,ru", "pt-BR,pt-PT,ru", TextProcessor(), teach=True)
+    assert prefixes(public) == {
+        "en-pt-BR": ">>por<<",
+        "en-pt-PT": ">>por<<>>pt-PT<<",
+        "en-ru": ">>ru<<",
+        "ru-pt-BR": ">>por<<",
+        "ru-pt-PT": ">>por<<>>pt-PT<<",
+    }
+    assert public.new_directions == [("en", "pt-PT"), ("en", "ru"), ("ru", "pt-BR"), ("ru", "pt-PT")]
+    vocabulary, table = public.vocabulary, public.weights()["tables/shared"]
+    own = table[vocabulary.ids([">>deu<<", ">>por<<", ">>cmn_Hant<<"])]
+    assert table[vocabulary.ids([">>ru<<"])[0]] == pytest.approx(own.mean(0), abs=1e-6)
+    for source in (True, False):
+        assert vocabulary.decode(vocabulary.towards(("ru", "pt-BR")).encode(["кот"], source)[0]) == "кот"
+
+
+@pytest.mark.parametrize("target", ["de", "de,pt"])
+def test_teaching_changes_nothing_for_known_directions(target):
+    plain, taught = (PublicModel(str(RECORDED / "marian"), "en", target, TextProcessor(), teach=x) for x in (0, 1))
+    assert taught.vocabulary.model == plain.vocabulary.model
+    assert not taught.new_directions

@@ -16,9 +16,14 @@ _ALSO = dict.fromkeys(("sh", "hbs"), ("hr", "bs")) | {"no": ("nb",), "nor": ("nb
 
 
 @functools.cache
-def _single_languages() -> set[str]:
+def _names() -> dict[str, str]:
+    """The English name of each single language, by its code."""
     entries = (entry for entry in parse_registry() if entry.get("Type") == "language")
-    return {entry["Subtag"] for entry in entries if entry.get("Scope") in (None, "macrolanguage")}
+    return {x["Subtag"]: x["Description"][0] for x in entries if x.get("Scope") in (None, "macrolanguage")}
+
+
+def english_name(language: str) -> str:
+    return _names().get(languages.primary(language), language).partition(" (")[0]  # Swahili (macrolanguage)
 
 
 def _meaning(code: str) -> str:
@@ -28,14 +33,14 @@ def _meaning(code: str) -> str:
 def declared(text: str | None) -> list[str]:
     """The languages in `fr+es` or `ces_slk`. None, if the text names a group, as `roa`, `mul` and `ROMANCE` do."""
     codes = re.split(r"\+|_(?=[a-z]{3})", text) if text else []
-    return codes if all(languages.primary(_meaning(code)) in _single_languages() for code in codes) else []
+    return codes if all(languages.primary(_meaning(code)) in _names() for code in codes) else []
 
 
 def serves(code: str, language: str) -> bool:
     return any(languages.same(each, language) for each in (_meaning(code), *_ALSO.get(code, ())))
 
 
-def choose_tag(model: str, tags: Sequence[str], language: str, named: str = "") -> str:
+def choose_tag(model: str, tags: Sequence[str], language: str, named: str = "") -> str | None:
     """Of `tags`, which are without their brackets, the one that the user `named`, or else the best for the language."""
     if named:
         if named not in tags:
@@ -50,7 +55,7 @@ def choose_tag(model: str, tags: Sequence[str], language: str, named: str = "") 
         (index,) = languages.match((wanted,), tuple(code for code, _ in offers))
         if index is not None and languages.compatible(wanted, offers[index][0]):
             return offers[index][1]
-    raise UserError(f"{model} translates into {listed(tags)}, not {language}; choose another model")
+    return None
 
 
 def _rank(tag: str) -> tuple[bool, bool]:

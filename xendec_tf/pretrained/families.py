@@ -9,7 +9,7 @@ import dataclasses
 import logging
 import re
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import sentencepiece
 
@@ -22,6 +22,15 @@ from xendec_tf.text import languages
 log = logging.getLogger(__name__)
 
 _ACTIVATIONS = {"relu": "relu", "swish": "swish", "silu": "swish", "gelu": "gelu", "gelu_new": "gelu_tanh"}
+
+
+class Prefix(NamedTuple):
+    pieces: list[str]  # that go before each source of a direction
+    lack: str = ""  # if the model has yet to learn the direction, what it translates instead
+
+
+def new_tag(language: str) -> str:
+    return ">>" + re.sub(r"[^\w-]", "_", language) + "<<"
 
 
 class ModelFamily(abc.ABC):
@@ -37,8 +46,11 @@ class ModelFamily(abc.ABC):
         """The fields of `Model`."""
 
     @abc.abstractmethod
-    def tokenisers(self, folder: ModelFolder, source_lang: str, target_lang: str, tag: str) -> Tokenisers:
-        """Refuses languages that the model lacks. A `tag` takes the place of the one that suits `target_lang`."""
+    def tokenisers(self, folder: ModelFolder) -> Tokenisers: ...
+
+    @abc.abstractmethod
+    def prefix(self, folder: ModelFolder, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> Prefix:
+        """A `tag` takes the place of the one that suits `target_lang`."""
 
     @abc.abstractmethod
     def names(self, stack: str, depth: int) -> Iterator[tuple[str, str]]:
@@ -74,6 +86,13 @@ def _read_sentencepiece(folder: ModelFolder, file: str) -> Any:
     if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
         raise UserError(f"{file} of {folder.name} is no unigram model, as those of OPUS-MT and T5 are")
     return model
+
+
+def _tag(folder: ModelFolder, theirs: Tokenisers, side: str, language: str, named: str = "") -> Prefix:
+    """The model's own piece for the language, or else a new one."""
+    if code := codes.choose_tag(folder.name, list(theirs.tags), language, named):
+        return Prefix([theirs.tags[code]])
+    return Prefix([new_tag(language)], f"{side} {codes.listed(list(theirs.tags))}, not {language}")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -147,20 +166,25 @@ class Marian(ModelFamily):
             for ours, theirs in parts.items():
                 yield f"{stack}/layer_{n}/{ours}", f"model.{stack}.layers.{n}.{theirs}"
 
-    def tokenisers(self, folder: ModelFolder, source_lang: str, target_lang: str, tag: str) -> Tokenisers:
+    def tokenisers(self, folder: ModelFolder) -> Tokenisers:
         rows = folder.read_json("vocab.json", dict[str, int])
+        source, target = (_read_side(folder, f"{side}.spm", rows) for side in ("source", "target"))
+        special = SpecialRows(self.pad_token_id, self.decoder_start_token_id, self.eos_token_id, rows.get("<unk>", -1))
+        tags = {piece.strip("<>"): piece for piece in rows if TARGET_TAG.fullmatch(piece)}
+        return Tokenisers(source, target, rows, self.vocab_size, special, tags)
+
+    def prefix(self, folder: ModelFolder, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> Prefix:
+        """Only the target has a tag: the model tells the source's language by itself."""
         declared = _Languages()
         if folder.has("tokenizer_config.json"):
             declared = folder.read_json("tokenizer_config.json", _Languages)
-        _check_language(folder, "from", source_lang, declared.source_lang)
-        prefix = []
-        if tags := [piece.strip("<>") for piece in rows if TARGET_TAG.fullmatch(piece)]:
-            prefix = [f">>{codes.choose_tag(folder.name, tags, target_lang, tag)}<<"]
+        source_lack = _lack(folder, "from", source_lang, declared.source_lang)
+        if theirs.tags:
+            pieces, lack = _tag(folder, theirs, "into", target_lang, tag)
         else:
-            _check_language(folder, "into", target_lang, declared.target_lang)
-        source, target = (_read_side(folder, f"{side}.spm", rows) for side in ("source", "target"))
-        special = SpecialRows(self.pad_token_id, self.decoder_start_token_id, self.eos_token_id, rows.get("<unk>", -1))
-        return Tokenisers(source, target, rows, self.vocab_size, special, prefix)
+            lack = _lack(folder, "into", target_lang, declared.target_lang)
+            pieces = [new_tag(target_lang)] if lack else []
+        return Prefix(pieces, source_lack or lack)
 
 
 def _read_side(folder: ModelFolder, file: str, rows: dict[str, int]) -> Any:
@@ -175,15 +199,14 @@ def _read_side(folder: ModelFolder, file: str, rows: dict[str, int]) -> Any:
     return model
 
 
-def _check_language(folder: ModelFolder, direction: str, asked: str, declared: str | None) -> None:
+def _lack(folder: ModelFolder, side: str, asked: str, declared: str | None) -> str:
     """Where the tokeniser names a group of languages, or none, the model card's list decides."""
     known = codes.declared(declared) or folder.card("language")
     if not known:
-        log.warning("%s does not list its languages; check that it translates %s %s", folder.name, direction, asked)
+        log.warning("%s does not list its languages; check that it translates %s %s", folder.name, side, asked)
     elif not any(codes.serves(code, asked) for code in known):
-        raise UserError(
-            f"{folder.name} translates {direction} {codes.listed(known)}, not {asked}; choose another model"
-        )
+        return f"{side} {codes.listed(known)}, not {asked}"
+    return ""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -264,29 +287,30 @@ class T5(ModelFamily):
         yield f"{stack}/relative", f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
         yield f"{stack}/norm", f"{stack}.final_layer_norm"
 
-    def tokenisers(self, folder: ModelFolder, source_lang: str, target_lang: str, tag: str) -> Tokenisers:
+    def tokenisers(self, folder: ModelFolder) -> Tokenisers:
         model = _read_sentencepiece(folder, "spiece.model") if folder.has("spiece.model") else _read_tokenizer(folder)
         rows = {piece.piece: row for row, piece in enumerate(model.pieces)}
-        text = self._prefix(folder, rows, source_lang, target_lang, tag)
-        prefix = sentencepiece.SentencePieceProcessor(model_proto=model.SerializeToString()).encode_as_pieces(text)
         start = self.pad_token_id if self.decoder_start_token_id is None else self.decoder_start_token_id
         special = SpecialRows(self.pad_token_id, start, self.eos_token_id, rows.get("<unk>", -1))
-        return Tokenisers(model, model, rows, self.vocab_size, special, prefix)
+        tags = {piece[2:-1]: piece for piece in rows if re.fullmatch(r"<2[a-z]{2,3}(_\w+)?>", piece)}  # as MADLAD-400's
+        return Tokenisers(model, model, rows, self.vocab_size, special, tags)
 
-    def _prefix(self, folder: ModelFolder, rows: dict[str, int], source_lang: str, target_lang: str, tag: str) -> str:
+    def prefix(self, folder: ModelFolder, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> Prefix:
+        cut = sentencepiece.SentencePieceProcessor(model_proto=theirs.source.SerializeToString()).encode_as_pieces
         pairs = []
         for name, task in (self.task_specific_params or {}).items():
             if found := re.fullmatch(r"translation_(\w+)_to_(\w+)", name):
                 pairs.append(f"{found[1]} to {found[2]}")
                 if languages.compatible(found[1], source_lang, True) and languages.compatible(found[2], target_lang):
-                    return task.prefix
-        if tags := [piece[2:-1] for piece in rows if re.fullmatch(r"<2[a-z]{2,3}(_\w+)?>", piece)]:  # as MADLAD-400 has
-            return f"<2{codes.choose_tag(folder.name, tags, target_lang, tag)}>"
+                    return Prefix(cut(task.prefix))
+        if theirs.tags:
+            chosen = _tag(folder, theirs, "into", target_lang, tag)
+            return chosen if chosen.lack else Prefix(cut(chosen.pieces[0]))
         if pairs:
-            asked = f"{source_lang} to {target_lang}"
-            raise UserError(f"{folder.name} translates {codes.listed(pairs)}, not {asked}; choose another model")
+            wording = f"translate {codes.english_name(source_lang)} to {codes.english_name(target_lang)}:"
+            return Prefix(cut(wording), f"{codes.listed(pairs)}, not {source_lang} to {target_lang}")
         log.warning("%s names no translation task, so no prefix is put before the source", folder.name)
-        return ""
+        return Prefix([])
 
 
 @dataclasses.dataclass(frozen=True)

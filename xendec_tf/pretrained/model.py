@@ -1,23 +1,23 @@
-"""A public model for one pair of languages."""
+"""A public model for the directions that are asked of it."""
 
 import dataclasses
 import logging
-import re
 from typing import Any
 
 import numpy as np
 
 from xendec_tf.core.errors import UserError
-from xendec_tf.pretrained.families import Marian, read_family
+from xendec_tf.pretrained.families import Marian, Prefix, new_tag, read_family
 from xendec_tf.pretrained.folder import CONFIG, ModelFolder, Origin
-from xendec_tf.pretrained.vocabulary import map_vocabulary
+from xendec_tf.pretrained.vocabulary import Tokenisers, map_vocabulary
+from xendec_tf.text import languages
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.processor import TextProcessor
 
 log = logging.getLogger(__name__)
 
 _MUTED = 15.0  # how far an added piece's logit starts below that of the row that it copies
 _OUTPUTS = "lm_head.weight"
-_TAG = re.compile(r">>.+<<|<2.+>")
 
 
 def model_settings(name: str) -> dict[str, Any]:
@@ -26,20 +26,57 @@ def model_settings(name: str) -> dict[str, Any]:
 
 
 class PublicModel:
-    """Making one checks all but the weights, which are not yet downloaded. `name` is a folder, or hf://OWNER/NAME."""
+    """Making one checks all but the weights, which are not yet downloaded. `name` is a folder, or hf://OWNER/NAME.
 
-    def __init__(self, name: str, source_lang: str, target_lang: str, processor: TextProcessor, tag: str = "") -> None:
+    The languages may be lists between commas, and `tag` then has one for each target. A direction that the model lacks
+    is refused, unless it is to be taught: then it gets a prefix, and is among the `new_directions`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        source_lang: str,
+        target_lang: str,
+        processor: TextProcessor,
+        tag: str = "",
+        teach: bool = False,
+    ) -> None:
         if processor.moses:
             raise UserError(f"{name} reads raw text, so it cannot be used with --moses")
         self.folder = ModelFolder(name)
         self._family = read_family(self.folder)
         self.settings = self._family.settings()
-        tokenisers = self._family.tokenisers(self.folder, source_lang, target_lang, tag)
-        self._tag = "".join(filter(_TAG.fullmatch, tokenisers.prefix))
-        if tag and not self._tag:
-            raise UserError(f"{name} has no tags for its target languages; leave out --target_tag")
-        self._table_shape = tokenisers.size, self.settings["width"]
-        self.vocabulary, self._rows, self._added = map_vocabulary(tokenisers, processor.protection is not None)
+        self._tokenisers = theirs = self._family.tokenisers(self.folder)
+        prefixes = self._prefixes(theirs, *map(languages.standard_list, (source_lang, target_lang)), tag)
+        self.new_directions = [direction for direction, prefix in prefixes.items() if prefix.lack]
+        if self.new_directions and not teach:
+            raise UserError(f"{name} translates {prefixes[self.new_directions[0]].lack}; choose another model")
+        pieces = {direction: prefix.pieces for direction, prefix in prefixes.items()}
+        tags = (piece for prefix in pieces.values() for piece in prefix if piece in theirs.tags.values())
+        self._tag = ", ".join(dict.fromkeys(tags))
+        protect = processor.protection is not None
+        self._mapped = map_vocabulary(theirs, pieces, protect, spell=protect or bool(self.new_directions))
+        self.vocabulary = self._mapped.vocabulary
+        if "," in source_lang + target_lang:
+            self.vocabulary = self.vocabulary.with_prefixes(self._mapped.prefixes)
+
+    def _prefixes(self, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> dict[Direction, Prefix]:
+        targets = languages.listed(target_lang)
+        if not (targets and source_lang):
+            raise UserError("name a source language and a target language")
+        tags = [each.strip("<> ") for each in tag.split(",")] if tag else [""] * len(targets)
+        if tag and not theirs.tags:
+            raise UserError(f"{self.folder.name} has no tags for its target languages; leave out --target_tag")
+        if len(tags) != len(targets):
+            raise UserError(f"--target_tag needs one tag for each of {target_lang}, between commas; one may be empty")
+        prefixes: dict[Direction, Prefix] = {}
+        paraphrase = [(targets[0], targets[0])]  # both lists name one and the same language
+        for source, target in dict.fromkeys(languages.directions(source_lang, target_lang) or paraphrase):
+            prefix = self._family.prefix(self.folder, theirs, source, target, tags[targets.index(target)])
+            if twins := [b for (a, b), other in prefixes.items() if a == source and other.pieces == prefix.pieces]:
+                prefix = Prefix([*prefix.pieces, new_tag(target)], prefix.lack or f"into {twins[0]} and {target} alike")
+            prefixes[source, target] = prefix
+        return prefixes
 
     def origin(self) -> Origin:
         return dataclasses.replace(self.folder.origin(), tag=self._tag)
@@ -96,14 +133,23 @@ class PublicModel:
         input_scale, output_scale, _ = self._family.scales()
         inputs, outputs = self._take_tables(theirs)
         bias = theirs.pop("final_logits_bias", np.zeros(inputs.shape[:1], np.float32)).ravel()
-        if not inputs.shape == outputs.shape == self._table_shape or len(bias) != len(inputs):
+        shape = self._tokenisers.size, self.settings["width"]
+        if not inputs.shape == outputs.shape == shape or len(bias) != len(inputs):
             raise self.misfit("the embedding table")
-        tables = {"tables/bias": bias[self._rows] - np.float32(_MUTED) * self._added}
-        table = inputs[self._rows] * input_scale
+        tables = {"tables/bias": bias[self._mapped.rows] - np.float32(_MUTED) * self._mapped.added}
+        table = self._reordered(inputs, input_scale)
         if not self.settings["tie_embeddings"]:
-            logits = outputs[self._rows] * output_scale
+            logits = self._reordered(outputs, output_scale)
             return tables | {"tables/source": table, "tables/target": table, "tables/logits": logits}
         return tables | {"tables/shared": table}
+
+    def _reordered(self, theirs: np.ndarray, scale: float) -> np.ndarray:
+        """A table by our ids. A new language's tag starts as the mean of the model's own, if it has any."""
+        table = theirs[self._mapped.rows]
+        if tags := [self._tokenisers.rows[piece] for piece in self._tokenisers.tags.values()]:
+            table[self._mapped.new_tags] = theirs[tags].mean(0)
+        table *= scale
+        return table
 
     def _first(self, theirs: dict[str, np.ndarray], *names: str) -> np.ndarray:
         for name in names:

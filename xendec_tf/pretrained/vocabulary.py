@@ -9,11 +9,12 @@ from sentencepiece import sentencepiece_model_pb2
 from xendec_tf.core.batch import BOS, EOS, PAD, UNKNOWN
 from xendec_tf.core.errors import UserError
 from xendec_tf.placeholders.stand_ins import NUMBER, SERIES, SPECIFIER, SYMBOLS
-from xendec_tf.text.vocabulary import FIXED, MAX_PIECES, WORD_START, Vocabulary, plain_normalizer_spec
+from xendec_tf.text.languages import Direction
+from xendec_tf.text.vocabulary import FIXED, MAX_PIECES, WORD_START, Ids, Vocabulary, plain_normalizer_spec
 
 SentencePieceModel = sentencepiece_model_pb2.ModelProto
 Piece = SentencePieceModel.SentencePiece
-TARGET_TAG = re.compile(r">>[\w-]+<<")
+TARGET_TAG = re.compile(r">>[\w-]+<<")  # Marian's, and in any family that of a language to be taught
 # The pieces that stand-ins replace, the best first. A model has no cause to write these unless its source has them,
 # as it has for "EUR" or "700", and a number that ends in 1 would be singular in some languages.
 _ACRONYMS = r"[A-Z]{2}", r"[A-Z]{3,4}"
@@ -35,27 +36,35 @@ class Tokenisers(NamedTuple):
     rows: dict[str, int]  # each piece's row in the embedding table
     size: int  # the rows of that table; some may have no piece
     special: SpecialRows
-    prefix: list[str]  # the pieces before each source
+    tags: dict[str, str]  # the piece for each language code, if it has such pieces
 
 
 class Mapped(NamedTuple):
     vocabulary: Vocabulary
     rows: np.ndarray  # for each of our ids, the row of the public model's table that it starts from
     added: np.ndarray  # bool: the ids that the public model lacks, and so should not write before it is trained
+    prefixes: dict[Direction, Ids]
+    new_tags: Ids
 
 
-def map_vocabulary(theirs: Tokenisers, protect: bool) -> Mapped:
-    """Each row keeps its piece. One that is added starts from the row of `<unk>`, which the model read in its place."""
+def map_vocabulary(theirs: Tokenisers, prefixes: dict[Direction, list[str]], protect: bool, spell: bool) -> Mapped:
+    """Each row keeps its piece. One that is added starts from the row of `<unk>`, which the model read in its place.
+
+    With `spell`, a source's character that has no row is spelt in bytes, so that it can be copied or learnt.
+    """
     if theirs.size > MAX_PIECES or not all(0 <= x < theirs.size for x in (*theirs.special, *theirs.rows.values())):
         raise UserError(f"the model's tokeniser does not fit its table of {theirs.size:,} rows; are they of one model?")
     source = _text_pieces(theirs.source)
     target = _text_pieces(theirs.target)
     rows, controls = _rows(theirs)
     rows |= {piece: None for piece in source | target if piece not in rows}  # transformers reads these as <unk>
-    if protect:  # a character without a row is then spelt in bytes, and so is copied
+    if spell:
         source = {piece: x for piece, x in source.items() if piece in theirs.rows}
     stand_ins = _stand_ins(source, target, theirs.rows) if protect else {}
     rows |= {piece: None for piece in stand_ins if piece not in rows}
+    new_tags = sorted({x for prefix in prefixes.values() for x in prefix if TARGET_TAG.fullmatch(x) and x not in rows})
+    rows |= dict.fromkeys(new_tags)
+    controls.update(new_tags)
 
     def tokeniser(own: dict[str, Any], normalizer: Any, byte_fallback: bool) -> bytes:
         """It has every piece, so that the ids agree, but cuts text only into its own."""
@@ -72,16 +81,18 @@ def map_vocabulary(theirs: Tokenisers, protect: bool) -> Mapped:
                 model.pieces.add(piece=piece, type=Piece.CONTROL if piece in controls else Piece.UNUSED)
         return model.SerializeToString(deterministic=True)
 
-    # A target is always spelt exactly. A source is read as the model knows it: by NFKC, and unprotected with <unk>.
     ids = {piece: index for index, piece in enumerate(rows)}
+    prefix_ids = {direction: [ids.get(piece, UNKNOWN) for piece in prefix] for direction, prefix in prefixes.items()}
+    # A target is always spelt exactly. A source is read as the model knows it: by NFKC, and unprotected with <unk>.
     vocabulary = Vocabulary.of_two(
-        source=tokeniser(source, theirs.source.normalizer_spec, protect or theirs.source.trainer_spec.byte_fallback),
+        source=tokeniser(source, theirs.source.normalizer_spec, spell or theirs.source.trainer_spec.byte_fallback),
         target=tokeniser(target, plain_normalizer_spec(), byte_fallback=True),
-        prefix=[ids.get(piece, UNKNOWN) for piece in theirs.prefix],
+        prefix=next(iter(prefix_ids.values())),
     )
     taken = np.array([theirs.special.unknown if row is None else row for row in rows.values()])
     taken[BOS] = theirs.special.start
-    return Mapped(vocabulary, taken, np.array([row is None for row in rows.values()]))
+    added = np.array([row is None for row in rows.values()])
+    return Mapped(vocabulary, taken, added, prefix_ids, [ids[tag] for tag in new_tags])
 
 
 def _text_pieces(model: Any) -> dict[str, Any]:
