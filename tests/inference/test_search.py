@@ -11,6 +11,7 @@ from xendec_tf.core.batch import CONTROL_PIECES, EOS
 from xendec_tf.core.decoding_config import Decoding, Sampling
 from xendec_tf.inference import search as beam
 from xendec_tf.inference import translator
+from xendec_tf.inference.tensorflow_engines import RunEngine
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.transformer import blank_network
 from xendec_tf.layers.weights import initialise
@@ -101,6 +102,23 @@ def test_samples_follow_the_models_distribution(network, temperature, top_k):
     expected[np.argsort(expected)[: -top_k or 0]] = 0
     seen = np.bincount([found[0][0][0] for found in drawn], minlength=WORDS.stop)[WORDS.start :] / count
     np.testing.assert_allclose(seen, expected / expected.sum(), atol=0.03)
+
+
+def test_a_forced_piece_leads_the_decoder_and_is_in_no_result(network):
+    engine = RunEngine([network], Decoding(3, 0.0, output_margin=3), forces_target=True)
+    sources = [source[:length].tolist() for source, length in zip(SOURCES, LENGTHS, strict=True)]
+    sampled = engine.sample(sources, [0, 1, 2], Sampling())
+    for (lead, *source), found, drawn in zip(sources, engine.search(sources, 3), sampled, strict=True):
+        targets = [[*x.ids, EOS] for x in found + drawn]
+        table = log_probabilities(network, source, [[lead, *x] for x in targets])
+        expected = [table[n, 1 + np.arange(len(x)), x].sum() for n, x in enumerate(targets)]
+        np.testing.assert_allclose([x.score for x in found + drawn], expected, atol=1e-5)
+        np.testing.assert_allclose(engine.log_probabilities([[lead, *source]] * 4, targets), expected, atol=1e-5)
+
+    attention = engine.attention([[5, 6, 7, EOS], [EOS]], [[7, EOS], [6, EOS]])
+    plain = RunEngine([network], Decoding()).attention([[6, 7, EOS]], [[5, 7, EOS]])
+    np.testing.assert_allclose(attention[0], np.pad(plain[0, 1:], [(0, 0), (1, 0)]), atol=1e-6)
+    assert np.isfinite(engine.log_probabilities([[EOS]], [[6, EOS]])).all()
 
 
 def test_pieces_vote_for_their_words():

@@ -35,12 +35,17 @@ class _Beams(NamedTuple):
     """The unfinished hypotheses."""
 
     sentences: tf.Tensor  # [A]
-    ids: tf.Tensor  # [A, K, t]: BOS, and the pieces so far
+    ids: tf.Tensor  # [A, K, t]: BOS or the forced piece, and the pieces so far
     log_probabilities: tf.Tensor  # [A, K]
 
 
 def penalised(log_probability: tf.Tensor, length: tf.Tensor, exponent: float) -> tf.Tensor:
     return log_probability / ((5 + tf.cast(length, tf.float32)) / 6) ** exponent
+
+
+def _split_lead(ids: tf.Tensor, lengths: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each source's first id [B, 1], and the others [B, I]. A blank source has only its EOS, and keeps it."""
+    return ids[:, :1], tf.where(lengths[:, None] > 1, tf.pad(ids[:, 1:], [[0, 0], [0, 1]]), ids)
 
 
 def beam_search(
@@ -49,15 +54,21 @@ def beam_search(
     lengths: tf.Tensor,
     decoding: Decoding,
     restrict: Restriction | None = None,
+    forces_target: bool = False,
 ) -> Hypotheses:
     """Translates padded sources [B, I]. Several networks are an ensemble.
 
     Each sentence has its own length cap and its own end, so its batch-mates do not matter. It ends when K hypotheses
     have finished and no open one scores above the best of them. K = 1 is greedy search.
+    With `forces_target`, a source's first id is the decoder's first piece, and is in no hypothesis or score.
     """
     beam = decoding.beam_size
     count = tf.shape(ids)[0]
     caps = tf.cast(decoding.output_ratio * tf.cast(lengths, tf.float32), tf.int32) + decoding.output_margin
+    lead, ids = _split_lead(ids, lengths) if forces_target else (tf.fill([count, 1], BOS), ids)
+    started = [network.start(network.encode(ids), beam) for network in networks]
+    if forces_target:
+        started = [x.step(state, tf.fill([count, beam], BOS))[1] for x, state in zip(networks, started, strict=True)]
 
     def advance(position: tf.Tensor, states: list[Any], beams: _Beams, found: Hypotheses) -> tuple:
         last = tf.reshape(beams.ids[:, :, -1], [-1, beam])
@@ -90,8 +101,8 @@ def beam_search(
     first = tf.tile([[0.0] + [IMPOSSIBLE] * (beam - 1)], [count, 1])
     loop = (
         tf.constant(0),
-        [network.start(network.encode(ids), beam) for network in networks],
-        _Beams(tf.range(count), tf.fill([count, beam, 1], BOS), first),
+        started,
+        _Beams(tf.range(count), tf.tile(lead[:, None], [1, beam, 1]), first),
         Hypotheses(
             tf.zeros([count, beam, tf.reduce_max(caps)], tf.int32),
             tf.zeros([count, beam], tf.int32),
@@ -181,7 +192,13 @@ def teacher_force(
     source_lengths: tf.Tensor,
     target: tf.Tensor,
     target_lengths: tf.Tensor,
+    forces_target: bool = False,
 ) -> Forced:
+    if forces_target:  # the results keep the shapes of the arguments, so the first source id has attention of 0
+        lead, others = _split_lead(source, source_lengths)
+        longer = tf.concat([lead, target], 1)
+        led = teacher_force(networks, others, tf.maximum(source_lengths - 1, 1), longer, target_lengths + 1)
+        return Forced(tf.reduce_sum(led.pieces[:, 1:], 1), tf.roll(led.attention[:, 1:], 1, 2), led.pieces[:, 1:])
     labels = rows.one_a_row(target, target_lengths)
     inputs = Mixture.of(rows.one_a_row(source, source_lengths)), Mixture.of(rows.decoder_input(labels))
     # Logits for real positions only: one long target must not cost a batch of padding times V.

@@ -90,11 +90,12 @@ class RunEngine(GraphEngine):
     name = "an ensemble"
     samples = True
 
-    def __init__(self, networks: Sequence[Transformer], decoding: Decoding) -> None:
+    def __init__(self, networks: Sequence[Transformer], decoding: Decoding, forces_target: bool = False) -> None:
         self._networks = list(networks)
         self._decoding = decoding
+        self._forces_target = forces_target
         self._searches: dict[tuple[int, int | None], Callable[..., Hypotheses]] = {}
-        self.force = traced(functools.partial(teacher_force, self._networks), PADDED * 2)
+        self.force = traced(functools.partial(teacher_force, self._networks, forces_target=forces_target), PADDED * 2)
 
     @property
     def model(self) -> Transformer:
@@ -114,7 +115,7 @@ class RunEngine(GraphEngine):
 
             def search(ids: tf.Tensor, lengths: tf.Tensor, *draws: tf.Tensor) -> Hypotheses:
                 restrict = None if top_k is None else draw(draws[0], draws[1], top_k)
-                return beam_search(self._networks, ids, lengths, decoding, restrict)
+                return beam_search(self._networks, ids, lengths, decoding, restrict, self._forces_target)
 
             signature = PADDED if top_k is None else PADDED + _DRAWS
             # Two threads may get here at once, and must share one graph.
@@ -133,7 +134,7 @@ def load_saved_model(export: Export, decoding: Decoding) -> "SavedModelEngine":
         module = tf.saved_model.load(str(export.folder))
     except (OSError, IndexError, KeyError, ValueError, RuntimeError, tf.errors.OpError) as error:
         raise DamagedError(f"{export.folder} is damaged ({str(error).strip().splitlines()[0]:.200})") from None
-    if export.vocabulary.one_way:
+    if export.vocabulary.one_way and not export.vocabulary.forces_target:
         padding.mute_in_saved_model(module.weights)
     return (SavedModelEngine if export.format > 1 else _SignatureEngine)(module, export)
 
