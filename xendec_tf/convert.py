@@ -1,4 +1,4 @@
-"""Turn a public Marian (OPUS-MT) or T5 model into a run folder."""
+"""Turn a public Marian (OPUS-MT), T5, M2M-100 or NLLB-200 model into a run folder."""
 
 import argparse
 import dataclasses

@@ -18,11 +18,16 @@ import numpy as np
 import sentencepiece
 import torch
 import transformers
+from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
 
-def answer(folder, output, sources, targets, prefix="", untrained=False):
-    """Greedy translations of all sources, and the pieces and logits of the first ones with their `targets`."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+def answer(folder, output, sources, targets, prefix="", untrained=False, languages=None):
+    """Greedy translations of all sources, and the pieces and logits of the first ones with their `targets`.
+
+    M2M-100 and NLLB need the two `languages`, in their own codes.
+    """
+    direction = {"src_lang": languages[0], "tgt_lang": languages[1]} if languages else {}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **direction)
     model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32).eval()
     encoded = tokenizer([prefix + line for line in sources]).input_ids
     labels = [tokenizer(text_target=line).input_ids for line in targets]
@@ -31,21 +36,24 @@ def answer(folder, output, sources, targets, prefix="", untrained=False):
     ]
 
     # Random weights would write anything. These are what xendec_tf's search rules out.
-    rules = {"suppress_tokens": [tokenizer.pad_token_id], "min_new_tokens": 1}
+    forced = int(bool(languages))
+    rules = {"suppress_tokens": [tokenizer.pad_token_id], "min_new_tokens": 1 + forced} if untrained else {}
+    rules |= {"forced_bos_token_id": labels[0][0]} if forced else {}
     greedy = [""] * len(sources)
     order = sorted(range(len(sources)), key=lambda index: len(encoded[index]))
     for start in range(0, len(order), 16):
         lines = order[start : start + 16]
-        caps = [2 * len(encoded[index]) + 10 for index in lines]  # as Decoding's defaults have it, EOS included
+        # As Decoding's defaults have it, EOS included.
+        caps = [2 * (len(encoded[index]) + forced) + 10 + forced for index in lines]
         batch = tokenizer.pad({"input_ids": [encoded[index] for index in lines]}, return_tensors="pt")
-        found = model.generate(**batch, num_beams=1, max_length=max(caps) + 1, **(rules if untrained else {}))
+        found = model.generate(**batch, num_beams=1, max_length=max(caps) + 1, **rules)
         for index, ids, cap in zip(lines, found, caps, strict=True):
             text = tokenizer.decode(ids[1:cap], skip_special_tokens=True, clean_up_tokenization_spaces=False)
-            greedy[index] = " ".join(re.sub(r">>\w+<<", "", text).split())  # only random weights write a tag
+            greedy[index] = " ".join(re.sub(r">>\w+<<|__[a-z]+__", "", text).split())  # only random weights write a tag
     text = {
         "sources": sources,
         "targets": targets,
-        "rows": tokenizer.get_vocab(),
+        "rows": tokenizer.get_vocab() | getattr(tokenizer, "lang_token_to_id", {}),
         "source_ids": encoded,
         "target_ids": labels,
         "greedy": greedy,
@@ -148,18 +156,56 @@ def train_marian(folder, sources, targets, languages, updates):
     model = transformers.MarianMTModel(transformers.MarianConfig(**special, **marian_sizes(64, heads=4), **options))
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
     pairs = list(zip(tokenizer(sources).input_ids, tokenizer(text_target=targets).input_ids, strict=True))
+    for _ in training(model, pairs, updates):
+        model.model.shared.weight[-1] = 0  # `<pad>`'s, from which Marian's decoder starts
+    model.final_logits_bias[0, :-1] -= 10  # the same model in Marian, but `<pad>`'s logit of 0 is now among the best
+    model.save_pretrained(folder)
+
+
+def training(model, pairs, updates):
+    """Yields after each update."""
+    pad = model.config.pad_token_id
     optimizer = torch.optim.Adam(model.parameters(), fused=True)
     for step in range(updates):
         optimizer.param_groups[0]["lr"] = 0.005 * min((step + 1) / 50, 1 - step / updates)
         sides = ([torch.tensor(x) for x in side] for side in zip(*random.sample(pairs, 32), strict=True))
-        ids = torch.nn.utils.rnn.pad_sequence(next(sides), True, special["pad_token_id"])
+        ids = torch.nn.utils.rnn.pad_sequence(next(sides), True, pad)
         labels = torch.nn.utils.rnn.pad_sequence(next(sides), True, -100)
         with torch.enable_grad():
-            model(ids, attention_mask=ids != special["pad_token_id"], labels=labels).loss.backward()
+            model(ids, attention_mask=ids != pad, labels=labels).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        model.model.shared.weight[-1] = 0  # `<pad>`'s, from which Marian's decoder starts
-    model.final_logits_bias[0, :-1] -= 10  # the same model in Marian, but `<pad>`'s logit of 0 is now among the best
+        yield
+
+
+def m2m_model(folder, nllb, lines, size, **settings):
+    """An untrained model, whose tokeniser is saved in `folder`. As in the real ones, the table has rows to spare."""
+    folder.mkdir(parents=True)
+    (spm := folder / "sentencepiece.bpe.model").write_bytes(model := learn_pieces(lines, size, model_type="bpe"))
+    if nllb:
+        tokenizer = transformers.NllbTokenizer.from_pretrained(folder, extra_special_tokens=FAIRSEQ_LANGUAGE_CODES)
+        spm.unlink()  # as transformers 5 saves it
+    else:  # whose rows are not in SentencePiece's order
+        table = ["<s>", "<pad>", "</s>", "<unk>", *sorted(piece for piece, _ in pieces_of(model)[3:] if piece != "Q")]
+        (folder / "vocab.json").write_text(json.dumps({piece: row for row, piece in enumerate(table)}))
+        tokenizer = transformers.M2M100Tokenizer(str(folder / "vocab.json"), str(spm))
+    tokenizer.save_pretrained(folder)
+    rows = len(tokenizer) if nllb else len(table) + len(tokenizer.lang_code_to_id)
+    no_dropout = dict.fromkeys(("dropout", "attention_dropout", "encoder_layerdrop", "decoder_layerdrop"), 0.0)
+    config = transformers.M2M100Config(vocab_size=rows + 2, **no_dropout, **settings)
+    return transformers.M2M100ForConditionalGeneration(config)
+
+
+def train_m2m(folder, nllb, texts, directions, updates):
+    """`texts` has the aligned lines of each language."""
+    lines = [line for each in texts.values() for line in each]
+    model = m2m_model(Path(folder), nllb, lines, 600, **marian_sizes(48, layers=1, heads=4), init_std=0.08)
+    pairs = []
+    for source, target in directions:
+        tokenizer = transformers.AutoTokenizer.from_pretrained(folder, src_lang=source, tgt_lang=target)
+        encoded = tokenizer(texts[source], text_target=texts[target])
+        pairs += zip(encoded.input_ids, encoded.labels, strict=True)
+    list(training(model, pairs, updates))
     model.save_pretrained(folder)
 
 
@@ -178,7 +224,7 @@ GERMAN = [
 
 
 def record(folder):
-    """Three tiny models with random weights, and the answers of each."""
+    """Five tiny models with random weights, and the answers of each."""
     folder = Path(folder)
     shutil.rmtree(folder, ignore_errors=True)
     sources = ["the cat sees a dog.", "We open the old book… Quick!", "a 猫猫 zebra", " ".join(ENGLISH[1:])]
@@ -210,6 +256,11 @@ def record(folder):
         tokenizer.save_pretrained(folder / name)
         randomise(model).save_pretrained(folder / name)
         answer(folder / name, folder / f"{name}.npz", sources, targets, prefix, untrained=True)
+
+    for name, languages in (("m2m", ("en", "de")), ("nllb", ("eng_Latn", "deu_Latn"))):
+        model = m2m_model(folder / name, name == "nllb", ENGLISH + GERMAN, 150, **marian_sizes(16))
+        randomise(model).save_pretrained(folder / name)
+        answer(folder / name, folder / f"{name}.npz", sources, targets, untrained=True, languages=languages)
 
 
 if __name__ == "__main__":

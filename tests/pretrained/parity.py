@@ -64,16 +64,21 @@ def their_ids(run_dir, recorded, lines, source):
     vocabulary = Run.open(run_dir).vocabulary
     rows = recorded["rows"]
     encoded, _ = Codec(vocabulary).encode(lines, 10_000, source)
+    if vocabulary.forces_target:  # they keep that piece before the target, and we before the source
+        encoded = [ids[1:] if source else vocabulary.prefix[:1] + ids for ids in encoded]
     return [[rows.get(piece, rows["<unk>"]) for piece in vocabulary.pieces(ids)] for ids in encoded]
 
 
-def logit_error(run_dir, recorded):
+def logit_error(run_dir, recorded, *direction):
     """The largest difference, over all pieces that both have, when both read the same pieces."""
-    run = Run.open(run_dir)
+    run = Run.open(run_dir).towards(*direction)
     network = run.network()
     ids = {piece: index for index, piece in enumerate(run.vocabulary.pieces(range(run.vocabulary.size)))}
-    ours = {row: ids[piece] for piece, row in recorded["rows"].items() if piece in ids and piece != "<s>"}
+    ours = {
+        row: ids[piece] for piece, row in recorded["rows"].items() if piece in ids and piece not in ("<s>", "<mask>")
+    }
     sources, _ = Codec(run.vocabulary).encode(recorded["sources"], 10_000)
+    sources = [source[run.vocabulary.forces_target :] for source in sources]
     logits = [
         network({"source": [source], "target": [[BOS, *map(ours.get, target[:-1])]]})[0].numpy()
         for source, target in zip(sources, recorded["target_ids"], strict=False)
@@ -83,14 +88,25 @@ def logit_error(run_dir, recorded):
     return np.abs(np.concatenate(logits)[:, list(ours.values())] - recorded["logits"][:, list(ours)]).max()
 
 
-def translator(run_dir, engine, **decoding):
-    """An export goes beside the run."""
+def scores_after_the_forced_piece(recorded):
+    """Each target's log-probability, from the recorded logits."""
+    logits, targets = recorded["logits"], recorded["target_ids"]
+    each = logits[np.arange(len(logits)), np.concatenate(targets)] - np.logaddexp.reduce(logits, 1)
+    return [pieces[1:].sum() for pieces in np.split(each, np.cumsum([len(ids) for ids in targets[:-1]]))]
+
+
+def in_engine(run_dir, engine, **decoding):
+    """The run itself, or an export beside it."""
     if engine == "run":
-        return Translator.load(run_dir, **decoding)
+        return run_dir
     export = run_dir.with_name(f"{run_dir.name}_{engine}")
     flags = (f"--{name}={value}" for name, value in decoding.items())
     succeed("export", f"--run_dir={run_dir}", f"--output_dir={export}", f"--format={engine}", *flags)
-    return Translator.load(export)
+    return export
+
+
+def translator(run_dir, engine, **decoding):
+    return Translator.load(in_engine(run_dir, engine, **decoding), **decoding)
 
 
 def greedy(run_dir, engine):

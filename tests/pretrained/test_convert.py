@@ -157,7 +157,7 @@ def test_weights_may_lie_in_several_files_and_in_bfloat16(tmp_path):
 @pytest.mark.parametrize(
     ("model", "config", "message"),
     [
-        ("t5", {"model_type": "bart"}, "of type 'bart'; only Marian (OPUS-MT) and T5"),
+        ("t5", {"model_type": "bart"}, "of type 'bart'; only Marian, T5"),
         ("t5", {"d_model": "wide"}, "config.json of"),
         ("t5", {"num_heads": 0}, "cannot be converted: Model.heads"),
         ("t5", {"feed_forward_proj": "gated-mish"}, "activation 'mish'"),
@@ -166,6 +166,7 @@ def test_weights_may_lie_in_several_files_and_in_bfloat16(tmp_path):
         ("t5", {"num_layers": 1}, "do not fit its config.json"),
         ("t5", {"vocab_size": 50}, "does not fit its table of 50 rows"),
         ("t5_gated", {"scale_decoder_outputs": True}, "lm_head.weight, which should be tied"),
+        ("nllb", {"pad_token_id": 0}, "does not count its positions as M2M-100 does"),
         ("marian", {"share_encoder_decoder_embeddings": False}, "a vocabulary for each language"),
     ],
 )
@@ -181,6 +182,8 @@ def test_settings_that_cannot_be_met_are_refused(tmp_path, model, config, messag
         "marian/vocab.json",
         "marian/target.spm",
         "t5_gated/tokenizer.json",
+        "m2m/sentencepiece.bpe.model",
+        "nllb/tokenizer.json",
     ],
 )
 def test_a_file_that_is_cut_or_missing_is_named(tmp_path, file):

@@ -92,6 +92,8 @@ def test_their_neighbours_are_not(tmp_path, declared, asked):
     [
         ("t5", "de", "en", "translates en to de, not de to en"),
         ("marian", "de", "pt", "translates from en, not de"),
+        ("m2m", "en", "zh-TW", "and 88 more, not zh-TW"),
+        ("nllb", "tlh", "en", "translates from ace_Arab, "),
         ("marian", "en", "fr", "translates into deu, por, cmn_Hant, not fr"),
         ("marian", "en", "zh", "translates into deu, por, cmn_Hant, not zh"),
     ],
@@ -132,6 +134,28 @@ def test_one_conversion_keeps_each_target(tmp_path):
 )
 def test_a_list_of_targets_is_checked(tmp_path, target, flags, message):
     assert message in refused(RECORDED / "marian", tmp_path, "en", target, *flags)
+
+
+@pytest.mark.parametrize(
+    ("name", "targets", "tags"),
+    [
+        ("m2m", "de pt-BR zh-CN nb nso fil", "__de__ __pt__ __zh__ __no__ __ns__ __tl__"),
+        ("nllb", "de pt-BR zh zh-TW", "deu_Latn por_Latn zho_Hans zho_Hant"),
+        ("nllb", "ar fa fa-AF ko no ps sw", "arb_Arab pes_Arab prs_Arab kor_Hang nob_Latn pbt_Arab swh_Latn"),
+    ],
+)
+def test_m2m_and_nllb_have_a_piece_for_each_side(name, targets, tags):
+    english = "__en__" if name == "m2m" else "eng_Latn"
+    for target, tag in zip(targets.split(), tags.split(), strict=True):
+        assert prefix(str(RECORDED / name), "en", target) == tag + english
+        assert prefix(str(RECORDED / name), target, "en") == english + tag
+
+
+def test_a_new_script_starts_from_its_languages_tag():
+    public = PublicModel(str(RECORDED / "m2m"), "en,zh-Hant", "en,zh-Hant", TextProcessor(), teach=True)
+    assert prefixes(public) == {"en-zh-Hant": ">>zh-Hant<<__en__", "zh-Hant-en": "__en__>>zh-Hant<<"}
+    new, own = public.weights()["tables/shared"][public.vocabulary.ids([">>zh-Hant<<", "__zh__"])]
+    assert new.tolist() == own.tolist()
 
 
 def test_t5_is_taught_a_direction_in_its_own_wording():

@@ -35,7 +35,14 @@ class MarianSinusoids(Sinusoids):
         self.rates = (10_000.0 ** -np.linspace(0, 1, width // 2, endpoint=False)).astype(np.float32)
 
 
-ENCODINGS: dict[str, Callable[..., Layer]] = {"sinusoids": Sinusoids, "marian": MarianSinusoids}
+class M2MSinusoids(Sinusoids):
+    """Counted from 2, as M2M-100 and NLLB-200 count them."""
+
+    def call(self, positions: tf.Tensor) -> tf.Tensor:
+        return super().call(positions + 2)
+
+
+ENCODINGS: dict[str, Callable[..., Layer]] = {"sinusoids": Sinusoids, "marian": MarianSinusoids, "m2m": M2MSinusoids}
 RELATIVE = "relative"
 
 

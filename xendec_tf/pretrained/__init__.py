@@ -1,1 +1,1 @@
-"""Public Marian and T5 models, as settings, a vocabulary and weights of our own network. It needs no TensorFlow."""
+"""Public translation models, as settings, a vocabulary and weights of our own network. It needs no TensorFlow."""

@@ -1,4 +1,4 @@
-"""Which languages a public model has. OPUS-MT has codes of its own, and often several tags for one language."""
+"""Which languages a public model has. Some have codes of their own, and OPUS-MT often several tags for a language."""
 
 import functools
 import re
@@ -10,9 +10,10 @@ from langcodes.registry_parser import parse_registry
 from xendec_tf.core.errors import UserError, suggestion
 from xendec_tf.text import languages
 
-_SPELLINGS = {"jap": "ja", "pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant", "kor_Hang": "ko"}
+_SPELLINGS = {"jap": "ja", "pob": "pt-BR", "zhs": "zh-Hans", "zht": "zh-Hant", "kor_Hang": "ko", "ns": "nso"}
 # The languages that a code also serves, where the model has none nearer.
 _ALSO = dict.fromkeys(("sh", "hbs"), ("hr", "bs")) | {"no": ("nb",), "nor": ("nb",), "nb": ("no",), "nob": ("no",)}
+_ALSO |= {"nob_Latn": ("no",), "pbt_Arab": ("ps",), "quy_Latn": ("qu",), "fuv_Latn": ("ff",)}  # NLLB's
 
 
 @functools.cache

@@ -1,6 +1,6 @@
 """What each family of public models is, in our terms: its settings, its tokenisers, and the names of its weights.
 
-The fields of `Marian` and `T5` are those of config.json, with the defaults of `transformers`.
+The fields of each family are those of config.json, with the defaults of `transformers`.
 """
 
 import abc
@@ -16,12 +16,18 @@ import sentencepiece
 from xendec_tf.core.errors import UserError
 from xendec_tf.pretrained import codes
 from xendec_tf.pretrained.folder import CONFIG, ModelFolder
-from xendec_tf.pretrained.vocabulary import TARGET_TAG, Piece, SentencePieceModel, SpecialRows, Tokenisers
+from xendec_tf.pretrained.vocabulary import BPE, TARGET_TAG, UNIGRAM, Piece, SentencePieceModel, SpecialRows, Tokenisers
 from xendec_tf.text import languages
 
 log = logging.getLogger(__name__)
 
 _ACTIVATIONS = {"relu": "relu", "swish": "swish", "silu": "swish", "gelu": "gelu", "gelu_new": "gelu_tanh"}
+# In the order of their rows, which follow those of vocab.json.
+_M2M_LANGUAGES = (
+    "af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha he hi hr ht hu hy "
+    "id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml mn mr ms my ne nl no ns oc or pa pl ps pt ro ru "
+    "sd si sk sl so sq sr ss su sv sw ta th tl tn tr uk ur uz vi wo xh yi yo zh zu"
+)
 
 
 class Prefix(NamedTuple):
@@ -66,9 +72,12 @@ class ModelFamily(abc.ABC):
 
 def read_family(folder: ModelFolder) -> ModelFamily:
     kind = folder.read_json(CONFIG, dict[str, Any]).get("model_type")
-    if kind not in ("marian", "t5"):
-        raise UserError(f"{folder.name} is a model of type {kind!r:.40}; only Marian (OPUS-MT) and T5 can be converted")
-    return folder.read_json(CONFIG, Marian) if kind == "marian" else folder.read_json(CONFIG, T5)
+    for name, family in (("marian", Marian), ("t5", T5), ("m2m_100", M2M100)):
+        if kind == name:
+            return folder.read_json(CONFIG, family)
+    raise UserError(
+        f"{folder.name} is a model of type {kind!r:.40}; only Marian, T5, M2M-100 and NLLB can be converted"
+    )
 
 
 def _activation(name: str) -> str:
@@ -77,14 +86,14 @@ def _activation(name: str) -> str:
     return _ACTIVATIONS[name]
 
 
-def _read_sentencepiece(folder: ModelFolder, file: str) -> Any:
+def _read_sentencepiece(folder: ModelFolder, file: str, kind: int = UNIGRAM) -> Any:
     try:
         sentencepiece.SentencePieceProcessor(model_proto=folder.read(file) or b"?")
     except RuntimeError:
         raise folder.damaged(file, "it is no SentencePiece model") from None
     model = SentencePieceModel.FromString(folder.read(file))
-    if model.trainer_spec.model_type != model.trainer_spec.UNIGRAM:
-        raise UserError(f"{file} of {folder.name} is no unigram model, as those of OPUS-MT and T5 are")
+    if model.trainer_spec.model_type != kind:
+        raise UserError(f"{file} of {folder.name} is no {'BPE' if kind == BPE else 'unigram'} model, as it should be")
     return model
 
 
@@ -96,9 +105,16 @@ def _tag(folder: ModelFolder, theirs: Tokenisers, side: str, language: str, name
 
 
 @dataclasses.dataclass(frozen=True)
-class _Languages:
-    source_lang: str | None = None
+class _TokenizerConfig:
+    source_lang: str | None = None  # Marian's
     target_lang: str | None = None
+    language_codes: str = "m2m100"  # M2M-100's
+    legacy_behaviour: bool = False  # NLLB's
+
+
+def _declared(folder: ModelFolder) -> _TokenizerConfig:
+    file = "tokenizer_config.json"
+    return folder.read_json(file, _TokenizerConfig) if folder.has(file) else _TokenizerConfig()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,7 +145,7 @@ class Marian(ModelFamily):
 
     def settings(self) -> dict[str, Any]:
         if not self.share_encoder_decoder_embeddings:
-            raise UserError("this Marian model has a vocabulary for each language; only a joint one can be converted")
+            raise UserError("this model has a vocabulary for each language; only a joint one can be converted")
         if (self.encoder_ffn_dim, self.encoder_attention_heads) != (self.decoder_ffn_dim, self.decoder_attention_heads):
             raise UserError(
                 "this model's encoder and decoder differ in their heads or widths, so it cannot be converted"
@@ -169,15 +185,15 @@ class Marian(ModelFamily):
     def tokenisers(self, folder: ModelFolder) -> Tokenisers:
         rows = folder.read_json("vocab.json", dict[str, int])
         source, target = (_read_side(folder, f"{side}.spm", rows) for side in ("source", "target"))
-        special = SpecialRows(self.pad_token_id, self.decoder_start_token_id, self.eos_token_id, rows.get("<unk>", -1))
         tags = {piece.strip("<>"): piece for piece in rows if TARGET_TAG.fullmatch(piece)}
-        return Tokenisers(source, target, rows, self.vocab_size, special, tags)
+        return Tokenisers(source, target, rows, self.vocab_size, self._special(rows), tags)
+
+    def _special(self, rows: dict[str, int]) -> SpecialRows:
+        return SpecialRows(self.pad_token_id, self.decoder_start_token_id, self.eos_token_id, rows.get("<unk>", -1))
 
     def prefix(self, folder: ModelFolder, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> Prefix:
         """Only the target has a tag: the model tells the source's language by itself."""
-        declared = _Languages()
-        if folder.has("tokenizer_config.json"):
-            declared = folder.read_json("tokenizer_config.json", _Languages)
+        declared = _declared(folder)
         source_lack = _lack(folder, "from", source_lang, declared.source_lang)
         if theirs.tags:
             pieces, lack = _tag(folder, theirs, "into", target_lang, tag)
@@ -187,9 +203,9 @@ class Marian(ModelFamily):
         return Prefix(pieces, source_lack or lack)
 
 
-def _read_side(folder: ModelFolder, file: str, rows: dict[str, int]) -> Any:
+def _read_side(folder: ModelFolder, file: str, rows: dict[str, int], kind: int = UNIGRAM) -> Any:
     """A sound vocab.json lacks a few rare pieces. Some lack a whole language's, and so translate into nonsense."""
-    model = _read_sentencepiece(folder, file)
+    model = _read_sentencepiece(folder, file, kind)
     missing = sum(x.piece not in rows for x in model.pieces)
     if missing > len(model.pieces) / 4:
         raise UserError(
@@ -207,6 +223,53 @@ def _lack(folder: ModelFolder, side: str, asked: str, declared: str | None) -> s
     elif not any(codes.serves(code, asked) for code in known):
         return f"{side} {codes.listed(known)}, not {asked}"
     return ""
+
+
+@dataclasses.dataclass(frozen=True)
+class M2M100(Marian):
+    """NLLB-200 too. Their weights are named as Marian's are."""
+
+    vocab_size: int = 128112
+    activation_function: str = "relu"
+    attention_dropout: float = 0.1
+    scale_embedding: bool = True
+    pad_token_id: int = 1
+    decoder_start_token_id: int = 2
+    eos_token_id: int = 2
+
+    def settings(self) -> dict[str, Any]:
+        if self.pad_token_id != 1:
+            raise UserError("this model's pad_token_id is not 1, so it does not count its positions as M2M-100 does")
+        return super().settings() | {"positions": "m2m", "norm": "pre"}
+
+    def names(self, stack: str, depth: int) -> Iterator[tuple[str, str]]:
+        yield from super().names(stack, depth)
+        yield f"{stack}/norm", f"model.{stack}.layer_norm"
+
+    def tokenisers(self, folder: ModelFolder) -> Tokenisers:
+        declared = _declared(folder)
+        if declared.legacy_behaviour or declared.language_codes != "m2m100":
+            setting = "legacy_behaviour" if declared.legacy_behaviour else "language_codes"
+            raise UserError(
+                f"{folder.name} marks languages in a way of its own: see {setting} in tokenizer_config.json"
+            )
+        if nllb := not folder.has("vocab.json"):
+            model = _read_tokenizer(folder)
+            rows = {piece.piece: row for row, piece in enumerate(model.pieces)}
+            tags = {piece: piece for piece in rows if re.fullmatch(r"[a-z]{3}_[A-Z][a-z]{3}", piece)}
+        else:
+            rows = folder.read_json("vocab.json", dict[str, int])
+            model = _read_side(folder, "sentencepiece.bpe.model", rows, BPE)
+            tags = {code: f"__{code}__" for code in _M2M_LANGUAGES.split()}
+            rows |= {piece: row for row, piece in enumerate(tags.values(), len(rows))}
+        return Tokenisers(
+            model, model, rows, self.vocab_size, self._special(rows), tags, "cc-by-nc-4.0" if nllb else ""
+        )
+
+    def prefix(self, folder: ModelFolder, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> Prefix:
+        """The piece that the decoder is made to start with, and then the one that the encoder reads first."""
+        source, target = _tag(folder, theirs, "from", source_lang), _tag(folder, theirs, "into", target_lang, tag)
+        return Prefix(target.pieces + source.pieces, source.lack or target.lack)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -314,9 +377,8 @@ class T5(ModelFamily):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Unigram:
-    vocab: list[tuple[str, float]]
-    unk_id: int
+class _Pieces:
+    vocab: list[tuple[str, float]] | dict[str, int]  # a unigram model's with their scores, or BPE's with their rows
 
 
 @dataclasses.dataclass(frozen=True)
@@ -328,22 +390,28 @@ class _Normalizer:
 @dataclasses.dataclass(frozen=True)
 class _AddedToken:
     content: str
+    id: int
 
 
 @dataclasses.dataclass(frozen=True)
 class _Tokenizer:
-    model: _Unigram
+    model: _Pieces
     normalizer: _Normalizer | None = None
     added_tokens: tuple[_AddedToken, ...] = ()
 
 
 def _read_tokenizer(folder: ModelFolder) -> Any:
-    """From version 5 on, transformers saves T5's SentencePiece model only in a form of its own."""
+    """From version 5 on, transformers saves a SentencePiece model only in a form of its own."""
     stored = folder.read_json("tokenizer.json", _Tokenizer)
-    special = {token.content for token in stored.added_tokens}
-    model = SentencePieceModel()
-    for row, (piece, score) in enumerate(stored.model.vocab):
-        kind = Piece.UNKNOWN if row == stored.model.unk_id else Piece.CONTROL if piece in special else Piece.NORMAL
+    special = {token.content: token.id for token in stored.added_tokens}
+    model, scored = SentencePieceModel(), stored.model.vocab
+    if isinstance(scored, dict):  # BPE's pieces stand in the order of their merges
+        model.trainer_spec.model_type, rows = BPE, scored | special
+        if sorted(rows.values()) != list(range(len(rows))):
+            raise folder.damaged("tokenizer.json", "its ids have gaps")
+        scored = [(piece, -rows[piece]) for piece in sorted(rows, key=rows.__getitem__)]
+    for piece, score in scored:
+        kind = Piece.UNKNOWN if piece == "<unk>" else Piece.CONTROL if piece in special else Piece.NORMAL
         model.pieces.add(piece=piece, score=score, type=kind)
     try:
         for step in (stored.normalizer, *stored.normalizer.normalizers) if stored.normalizer else ():

@@ -19,7 +19,7 @@ HUB = "hf://"
 CONFIG = "config.json"
 _CARD = "README.md"
 _SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
-_ALL_BUT_WEIGHTS = [CONFIG, _CARD, "tokenizer*.json", "vocab.json", "source.spm", "target.spm", "spiece.model"]
+_ALL_BUT_WEIGHTS = [CONFIG, _CARD, "tokenizer*.json", "vocab.json", "*.spm", "spiece.model", "*.bpe.model"]
 
 Schema = TypeVar("Schema")
 
@@ -47,11 +47,12 @@ class Origin:
     name: str
     revision: str  # the Hub's commit, or for a folder a checksum of its weights
     licence: str  # as its model card names it
-    tag: str = ""  # that chooses its target language, if it has several
+    tag: str = ""  # those that choose its languages, if it has several
 
     def __str__(self) -> str:
         tag = f", tag {self.tag}" if self.tag else ""
-        return f"{self.name} (revision {self.revision[:19]}, licence {self.licence}{tag})"
+        limit = ", for non-commercial use only" if "-nc-" in self.licence else ""
+        return f"{self.name} (revision {self.revision[:19]}, licence {self.licence}{limit}{tag})"
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from xendec_tf.core.errors import UserError
-from xendec_tf.pretrained.families import Marian, Prefix, new_tag, read_family
+from xendec_tf.pretrained import codes
+from xendec_tf.pretrained.families import M2M100, Prefix, new_tag, read_family
 from xendec_tf.pretrained.folder import CONFIG, ModelFolder, Origin
-from xendec_tf.pretrained.vocabulary import Tokenisers, map_vocabulary
+from xendec_tf.pretrained.vocabulary import map_vocabulary
 from xendec_tf.text import languages
 from xendec_tf.text.languages import Direction
 from xendec_tf.text.processor import TextProcessor
@@ -18,6 +19,7 @@ log = logging.getLogger(__name__)
 
 _MUTED = 15.0  # how far an added piece's logit starts below that of the row that it copies
 _OUTPUTS = "lm_head.weight"
+_UNREAD = "EncDecAttention.relative_attention_bias.weight", "embed_positions.weights"  # stored by T5, and by M2M-100
 
 
 def model_settings(name: str) -> dict[str, Any]:
@@ -47,7 +49,7 @@ class PublicModel:
         self._family = read_family(self.folder)
         self.settings = self._family.settings()
         self._tokenisers = theirs = self._family.tokenisers(self.folder)
-        prefixes = self._prefixes(theirs, *map(languages.standard_list, (source_lang, target_lang)), tag)
+        prefixes = self._prefixes(languages.standard_list(source_lang), languages.standard_list(target_lang), tag)
         self.new_directions = [direction for direction, prefix in prefixes.items() if prefix.lack]
         if self.new_directions and not teach:
             raise UserError(f"{name} translates {prefixes[self.new_directions[0]].lack}; choose another model")
@@ -57,29 +59,32 @@ class PublicModel:
         protect = processor.protection is not None
         self._mapped = map_vocabulary(theirs, pieces, protect, spell=protect or bool(self.new_directions))
         self.vocabulary = self._mapped.vocabulary
-        if "," in source_lang + target_lang:
-            self.vocabulary = self.vocabulary.with_prefixes(self._mapped.prefixes)
+        if (forces_target := isinstance(self._family, M2M100)) or "," in source_lang + target_lang:
+            self.vocabulary = self.vocabulary.with_prefixes(self._mapped.prefixes, forces_target)
 
-    def _prefixes(self, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> dict[Direction, Prefix]:
+    def _prefixes(self, source_lang: str, target_lang: str, tag: str) -> dict[Direction, Prefix]:
         targets = languages.listed(target_lang)
         if not (targets and source_lang):
             raise UserError("name a source language and a target language")
         tags = [each.strip("<> ") for each in tag.split(",")] if tag else [""] * len(targets)
-        if tag and not theirs.tags:
+        if tag and not self._tokenisers.tags:
             raise UserError(f"{self.folder.name} has no tags for its target languages; leave out --target_tag")
         if len(tags) != len(targets):
             raise UserError(f"--target_tag needs one tag for each of {target_lang}, between commas; one may be empty")
         prefixes: dict[Direction, Prefix] = {}
         paraphrase = [(targets[0], targets[0])]  # both lists name one and the same language
         for source, target in dict.fromkeys(languages.directions(source_lang, target_lang) or paraphrase):
-            prefix = self._family.prefix(self.folder, theirs, source, target, tags[targets.index(target)])
+            prefix = self._family.prefix(self.folder, self._tokenisers, source, target, tags[targets.index(target)])
             if twins := [b for (a, b), other in prefixes.items() if a == source and other.pieces == prefix.pieces]:
                 prefix = Prefix([*prefix.pieces, new_tag(target)], prefix.lack or f"into {twins[0]} and {target} alike")
             prefixes[source, target] = prefix
         return prefixes
 
     def origin(self) -> Origin:
-        return dataclasses.replace(self.folder.origin(), tag=self._tag)
+        origin, inherited = self.folder.origin(), self._tokenisers.licence
+        if inherited not in origin.licence:
+            origin = dataclasses.replace(origin, licence=f"{origin.licence}, but {inherited} for the original weights")
+        return dataclasses.replace(origin, tag=self._tag)
 
     def weights(self) -> dict[str, np.ndarray]:
         """Under our names. A projection that has no bias there gets one of zeros."""
@@ -104,13 +109,13 @@ class PublicModel:
         return ours
 
     def _check_unused(self, name: str, weight: np.ndarray) -> None:
-        if "embed_positions" in name:
+        if name.endswith("embed_positions.weight"):
             width = self.settings["width"]
             angles = np.arange(weight.size // width)[:, None] * 10_000 ** -(np.arange(0, width, 2) / width)
             sinusoids = np.hstack([np.sin(angles), np.cos(angles)])
             if weight.shape != sinusoids.shape or not np.allclose(weight, sinusoids, atol=0.01):  # perhaps in bfloat16
                 raise self.misfit(f"{name:.100}, which should be Marian's sinusoids")
-        elif "EncDecAttention.relative_attention_bias" not in name:  # T5 has one, and never reads it
+        elif not name.endswith(_UNREAD):
             raise self.misfit(f"{name:.100}, for which it has no place")
 
     def _take_tables(self, theirs: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +126,7 @@ class PublicModel:
         for name in names:
             if np.array_equal(theirs.pop(name, inputs), inputs):
                 continue
-            if not (name == _OUTPUTS and isinstance(family, Marian)):
+            if not (name == _OUTPUTS and self.settings["positions"] == "marian"):
                 raise self.misfit(f"{name}, which should be tied")
             # Marian trained these models with one table. The other is a leftover of their conversion.
             log.info("%s has a stale %s; its shared table is used, as its %s says", self.folder.name, name, CONFIG)
@@ -144,12 +149,12 @@ class PublicModel:
         return tables | {"tables/shared": table}
 
     def _reordered(self, theirs: np.ndarray, scale: float) -> np.ndarray:
-        """A table by our ids. A new language's tag starts as the mean of the model's own, if it has any."""
-        table = theirs[self._mapped.rows]
-        if tags := [self._tokenisers.rows[piece] for piece in self._tokenisers.tags.values()]:
-            table[self._mapped.new_tags] = theirs[tags].mean(0)
-        table *= scale
-        return table
+        """A table by our ids. A new tag starts as the mean of its language's tags (zh for zh-Hant), or else of all."""
+        table, tags = theirs[self._mapped.rows], self._tokenisers.tags
+        for new in self._mapped.new_tags if tags else ():
+            kin = [piece for code, piece in tags.items() if codes.serves(code, new.strip("<>"))] or tags.values()
+            table[self.vocabulary.ids([new])] = table[self.vocabulary.ids(kin)].mean(0)
+        return np.multiply(table, scale, out=table)
 
     def _first(self, theirs: dict[str, np.ndarray], *names: str) -> np.ndarray:
         for name in names:

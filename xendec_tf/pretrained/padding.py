@@ -24,7 +24,7 @@ def mute(bias: "tf.Variable") -> None:
 
 
 def mute_in_saved_model(weights: Sequence["tf.Variable"]) -> None:
-    """Of a public model. An export does not name its family, but only T5 has relative positions."""
+    """Of Marian or T5. An export does not name its family, but only T5 has relative positions."""
     if not any("relative/" in weight.name for weight in weights):
         for weight in weights:
             if "tables/bias" in weight.name:
@@ -33,7 +33,7 @@ def mute_in_saved_model(weights: Sequence["tf.Variable"]) -> None:
 
 def muted_ctranslate_files(folder: Path, vocabulary: Vocabulary) -> dict[str, bytes] | None:
     """The files to load in place of a CTranslate2 export, if it needs muting. A loaded model cannot be changed."""
-    if not vocabulary.one_way:
+    if not vocabulary.one_way or vocabulary.forces_target:
         return None
     # A weight's name, its rank and length, the code of float32, and its size in bytes; the values follow.
     header = b"decoder/projection/bias\0" + struct.pack("<BIBI", 1, vocabulary.size, 0, 4 * vocabulary.size)

@@ -14,6 +14,7 @@ from xendec_tf.text.vocabulary import FIXED, MAX_PIECES, WORD_START, Ids, Vocabu
 
 SentencePieceModel = sentencepiece_model_pb2.ModelProto
 Piece = SentencePieceModel.SentencePiece
+UNIGRAM, BPE = sentencepiece_model_pb2.TrainerSpec.UNIGRAM, sentencepiece_model_pb2.TrainerSpec.BPE
 TARGET_TAG = re.compile(r">>[\w-]+<<")  # Marian's, and in any family that of a language to be taught
 # The pieces that stand-ins replace, the best first. A model has no cause to write these unless its source has them,
 # as it has for "EUR" or "700", and a number that ends in 1 would be singular in some languages.
@@ -37,6 +38,7 @@ class Tokenisers(NamedTuple):
     size: int  # the rows of that table; some may have no piece
     special: SpecialRows
     tags: dict[str, str]  # the piece for each language code, if it has such pieces
+    licence: str = ""  # that all models with these tokenisers inherit
 
 
 class Mapped(NamedTuple):
@@ -44,7 +46,7 @@ class Mapped(NamedTuple):
     rows: np.ndarray  # for each of our ids, the row of the public model's table that it starts from
     added: np.ndarray  # bool: the ids that the public model lacks, and so should not write before it is trained
     prefixes: dict[Direction, Ids]
-    new_tags: Ids
+    new_tags: list[str]
 
 
 def map_vocabulary(theirs: Tokenisers, prefixes: dict[Direction, list[str]], protect: bool, spell: bool) -> Mapped:
@@ -70,6 +72,9 @@ def map_vocabulary(theirs: Tokenisers, prefixes: dict[Direction, list[str]], pro
         """It has every piece, so that the ids agree, but cuts text only into its own."""
         spec = {"pad_id": PAD, "bos_id": BOS, "eos_id": EOS, "unk_id": UNKNOWN, "unk_surface": ""}
         model = SentencePieceModel(trainer_spec=spec | {"byte_fallback": byte_fallback}, normalizer_spec=normalizer)
+        unused = {"type": Piece.UNUSED}
+        if theirs.source.trainer_spec.model_type == BPE:  # it merges into unused pieces too, so those must come last
+            model.trainer_spec.model_type, unused["score"] = BPE, -MAX_PIECES
         for piece in rows:
             if piece in stand_ins:
                 model.pieces.add(piece=stand_ins[piece], score=-1)
@@ -78,7 +83,7 @@ def map_vocabulary(theirs: Tokenisers, prefixes: dict[Direction, list[str]], pro
             elif piece in FIXED and (byte_fallback or FIXED[piece] != Piece.BYTE):
                 model.pieces.add(piece=piece, type=FIXED[piece])
             else:
-                model.pieces.add(piece=piece, type=Piece.CONTROL if piece in controls else Piece.UNUSED)
+                model.pieces.add(piece=piece, **({"type": Piece.CONTROL} if piece in controls else unused))
         return model.SerializeToString(deterministic=True)
 
     ids = {piece: index for index, piece in enumerate(rows)}
@@ -91,8 +96,7 @@ def map_vocabulary(theirs: Tokenisers, prefixes: dict[Direction, list[str]], pro
     )
     taken = np.array([theirs.special.unknown if row is None else row for row in rows.values()])
     taken[BOS] = theirs.special.start
-    added = np.array([row is None for row in rows.values()])
-    return Mapped(vocabulary, taken, added, prefix_ids, [ids[tag] for tag in new_tags])
+    return Mapped(vocabulary, taken, np.array([row is None for row in rows.values()]), prefix_ids, new_tags)
 
 
 def _text_pieces(model: Any) -> dict[str, Any]:
@@ -103,12 +107,12 @@ def _rows(theirs: Tokenisers) -> tuple[dict[str, int | None], set[str]]:
     """Our fixed pieces and then their others, each with its row if it has one; and those that stand for no text."""
     rows = {piece: theirs.rows.get(piece) if kind == Piece.BYTE else None for piece, kind in FIXED.items()}
     rows |= {"<pad>": theirs.special.pad, "</s>": theirs.special.eos, "<unk>": theirs.special.unknown}
-    controls = {x.piece for x in theirs.target.pieces if x.type == Piece.CONTROL}
+    controls = {x.piece for x in theirs.target.pieces if x.type == Piece.CONTROL} | {*theirs.tags.values()}
     names = {row: piece for piece, row in theirs.rows.items() if piece and piece not in FIXED}
     for row in sorted(set(range(theirs.size)) - set(rows.values())):
         piece = names.get(row, f"<row_{row}>")
         rows[piece] = row
-        if row not in names or TARGET_TAG.fullmatch(piece):
+        if row not in names:
             controls.add(piece)
     return rows, controls
 
