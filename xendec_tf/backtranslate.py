@@ -11,6 +11,7 @@ from xendec_tf import cli
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("backtranslate", __doc__)
     parser.add_model()
+    parser.add_direction()
     add = parser.add_argument
     add("--input", type=Path, action="extend", nargs="+", required=True, metavar="PATH", help="files or folders")
     add("--output", type=Path, required=True, metavar="FILE", help="a .tsv: the translation, then the input line")
@@ -33,7 +34,8 @@ def _backtranslate(flags: argparse.Namespace) -> None:
     sampling = Sampling(**sampled) if sampled else None
     parts = flags.shard, flags.shards, flags.block_lines
     job = Job(flags.input, flags.output, sampling, *parts, flags.skip_invalid, flags.batch_tokens)
-    lines = backtranslate(job, Run.open(flags.run_dir, **cli.decoding_flags(flags)), flags.checkpoint)
+    run = Run.open(flags.run_dir, **cli.decoding_flags(flags)).towards(flags.source_lang, flags.target_lang)
+    lines = backtranslate(job, run, flags.checkpoint)
     print(f"{flags.output}: {lines:,} lines")
 
 

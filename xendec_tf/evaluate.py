@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xendec_tf import cli
-from xendec_tf.cli.flags import add_evaluation_set, filled, model_folders
+from xendec_tf.cli.flags import add_evaluation_set, direction_flags, filled, model_folders
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -16,8 +16,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     add_evaluation_set(parser)
     add = parser.add_argument
     add("--hypothesis", type=Path, metavar="FILE", help="translations to score, in place of a model")
-    add("--target_lang", default="", metavar="CODE", help="the language of --hypothesis")
-    add("--source_lang", default="", metavar="CODE", help="the language that --hypothesis was translated from")
+    add("--target_lang", default="", metavar="CODE", help="of --hypothesis, or of a model that has several")
+    add("--source_lang", default="", metavar="CODE", help="likewise, the language that is translated from")
     add("--pretokenized", action="store_true", help="the files are tokenised already")
     add("--split_compounds", action="store_true", help="split at hyphens for tokenized BLEU, as Vaswani et al. do")
     add("--baseline", type=Path, metavar="PATH", help="a run, an export or a file of translations to compare with")
@@ -43,6 +43,7 @@ def _evaluate(flags: argparse.Namespace) -> None:
         learned=filled(LearnedMetrics, flags),
         models=model_folders(flags),
         decoding=cli.decoding_flags(flags),
+        direction=direction_flags(flags),
     )
     summary = job.run(cli.output).summary()
     print(json.dumps(summary) if flags.json else table(summary))

@@ -1,4 +1,4 @@
-"""Corruptions of packed sentences. EOS keeps its place, and no piece leaves its slot."""
+"""Corruptions of packed sentences. EOS and a language's tag keep their places, and no piece leaves its slot."""
 
 import dataclasses
 
@@ -76,4 +76,4 @@ def delete(sentences: Packed, chosen: tf.Tensor) -> Packed:
     slot = tf.cumsum(tf.cast(tf.equal(sentences.positions, 0), tf.int32), 1)
     order = tf.argsort(2 * slot + tf.cast(~kept, tf.int32), stable=True)
     ids, segments = (tf.gather(tf.where(kept, values, 0), order, batch_dims=1) for values in sentences[:2])
-    return Packed(ids, segments, sentences.positions)
+    return sentences._replace(ids=ids, segments=segments)

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xendec_tf import cli
-from xendec_tf.cli.flags import add_evaluation_set, filled
+from xendec_tf.cli.flags import add_evaluation_set, direction_flags, filled
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("robustness", __doc__)
     parser.add_model(action="extend", nargs="+")
+    parser.add_direction()
     add_evaluation_set(parser)
     add = parser.add_argument
     add("--fractions", type=float, nargs="+", default=[0, 0.1, 0.2, 0.3], metavar="X", help="of the source's words")
@@ -24,7 +25,7 @@ def _measure(flags: argparse.Namespace) -> None:
     from xendec_tf.evaluation.robustness import RobustnessJob, table
     from xendec_tf.evaluation.sets import SetChoice
 
-    given = {"fractions": sorted(set(flags.fractions)), "decoding": cli.decoding_flags(flags)}
+    given = {"fractions": sorted(set(flags.fractions)), "decoding": cli.decoding_flags(flags) | direction_flags(flags)}
     job = filled(RobustnessJob, flags, choice=filled(SetChoice, flags), **given)
     print(table(job.run(), job.fractions))
 

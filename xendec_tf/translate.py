@@ -6,18 +6,20 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from xendec_tf import cli
-from xendec_tf.cli.flags import filled, model_folders, open_translator, setting
+from xendec_tf.cli.flags import filled, model_folders, open_translators, setting
 from xendec_tf.core.decoding_config import Decoding
 from xendec_tf.formats import filling
 from xendec_tf.inference import translate_file
 from xendec_tf.inference.project import Project, check_places
 from xendec_tf.inference.translator import Translator
 from xendec_tf.text import reader
+from xendec_tf.text.languages import Direction
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = cli.Parser("translate", __doc__)
     parser.add_translator()
+    parser.add_direction()
     parser.add_memory()
     add, beam = parser.add_argument, setting(Decoding, "beam_size")
     add(
@@ -49,25 +51,29 @@ def _translate(flags: argparse.Namespace) -> None:
         return
     filling.check_formats(flags.input, flags.output, flags.json)
 
-    def load() -> Translator:
-        translator = open_translator(flags)
-        cli.check_output(flags.output, reads=translator.memory.paths)  # a prefix's files depend on the languages
-        return translator
+    def load(one: bool) -> dict[Direction, Translator]:
+        translators = open_translators(flags, one)
+        cli.check_output(flags.output, reads=_memory_paths(translators))  # a prefix's files depend on the languages
+        return translators
 
     with cli.output(flags.output, reads) as write:
         if filling.is_catalogue(flags.input):
-            write(translate_file.fill_catalogue(flags.input, load()))
+            write(translate_file.fill_catalogue(flags.input, load(one=False)))
         else:
-            for text in translate_file.translate_lines(job, load):
+            for text in translate_file.translate_lines(job, lambda: next(iter(load(one=True).values()))):
                 write(text)
+
+
+def _memory_paths(translators: dict[Direction, Translator]) -> list[str]:
+    return [path for translator in translators.values() for path in translator.memory.paths]
 
 
 def _update(flags: argparse.Namespace, reads: list[Path | str | None]) -> None:
     check_places(flags.input, flags.output, flags.in_place)
-    translator = open_translator(flags)
-    project = Project(flags.input, flags.output, translator)
+    translators = open_translators(flags)
+    project = Project(flags.input, flags.output, translators)
     if flags.output:
-        reads = [*reads, *translator.memory.paths]
+        reads = [*reads, *_memory_paths(translators)]
     for destination in filter(Path.exists, project.destinations.values()):
         cli.check_output(destination, reads)
     for path, destination in project.destinations.items():

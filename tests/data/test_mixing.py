@@ -75,7 +75,8 @@ def test_backtranslations_come_in_their_ratio_and_real_pairs_in_both_directions(
     class Folder:
         """Each side of each part repeats a piece of its own."""
 
-        vocabulary = types.SimpleNamespace(one_way=False)
+        vocabulary = types.SimpleNamespace(one_way=False, prefixes={})
+        is_multilingual = False
 
         def part(self, name):
             source, target, count = {"parallel": (10, 11, 50), "backtranslated": (12, 13, 900)}[name]

@@ -47,7 +47,7 @@ TAGGED = '<g id="a">b<x id="c"/></g><bpt id="d">&lt;i&gt;</bpt>e<ept id="d">&lt;
 
 
 def filled(path, languages=EN_DE, translate=lambda text: f"«{text}»", **options):
-    return fill_catalogue(path, StandIn(translate, languages, **options))
+    return fill_catalogue(path, {languages: StandIn(translate, languages, **options)})
 
 
 def first(content, tag):
@@ -188,7 +188,7 @@ def test_xliff_1_changes_in_its_missing_targets_alone(tmp_path, encoding, end):
 def test_xliff_2_gets_its_language_and_state_and_is_not_trained_on(tmp_path):
     body = '<unit id="u"><segment><source>a\n    <pc id="1">b</pc> <ph id="2"/></source></segment></unit>'
     model = StandIn(lambda _: "<x2/>B & <g1>A</g1>\x01")
-    written = fill_catalogue(saved(tmp_path, "a.xlf", xliff_2(body, 'srcLang="en"')), model)
+    written = fill_catalogue(saved(tmp_path, "a.xlf", xliff_2(body, 'srcLang="en"')), {("en", "de"): model})
     assert [(x.text, x.catalogue) for x in model.asked] == [("a <g1>b</g1> <x2/>", True)]
     assert b'<target><ph id="2"/>B &amp; <pc id="1">A</pc></target>' in written and b'trgLang="de"' in written
     assert first(written, "segment").attrib == {"state": "translated", "subState": "xendec:needs-review"}
@@ -197,12 +197,12 @@ def test_xliff_2_gets_its_language_and_state_and_is_not_trained_on(tmp_path):
 
 def test_an_entry_without_a_valid_translation_stays_as_it_is(tmp_path):
     model = StandIn(doubts=dict.fromkeys(("%d files", "b"), ("placeholder",)))
-    files, cats = polib.pofile(fill_catalogue(saved(tmp_path, "a.pot", TEMPLATE), model).decode())
+    files, cats = polib.pofile(fill_catalogue(saved(tmp_path, "a.pot", TEMPLATE), {("en", "de"): model}).decode())
     assert (files.fuzzy, files.msgstr_plural) == (False, {0: "", 1: ""})
     assert cats.msgstr_plural[0] == "«%d cat»\n"
     assert {x.formats for x in model.asked} == {frozenset({"c-format"})}
     units = "<trans-unit><source>a</source></trans-unit><trans-unit><source>b</source></trans-unit>"
-    written = fill_catalogue(saved(tmp_path, "a.xlf", xliff_1(units)), model)
+    written = fill_catalogue(saved(tmp_path, "a.xlf", xliff_1(units)), {("en", "de"): model})
     assert "«a»" in written.decode() and b"<trans-unit><source>b</source></trans-unit>" in written
 
 

@@ -168,7 +168,7 @@ def test_versions_count_up_and_appear_only_when_whole(trained_copy, tmp_path, mo
     flags = f"--run_dir={trained_copy}", f"--output_dir={folder}", "--checkpoint=average"
     succeed("export", *flags)
 
-    def fail(run, networks, folder, glossary, memory):
+    def fail(run, networks, folder, **references):
         (folder / "half").touch()
         raise OSError(28, "No space left on device")
 

@@ -14,10 +14,11 @@ from xendec_tf.core.errors import UserError
 
 if TYPE_CHECKING:
     from xendec_tf.inference.translator import Translator
+    from xendec_tf.text.languages import Direction
 
 Settings = TypeVar("Settings")
 
-ENSEMBLE_HELP = "the folder that train wrote; several are an ensemble"
+ENSEMBLE_HELP = "the folder that train or build wrote; several are an ensemble"
 _CORPUS = {
     "train": "training pairs: the prefix of PREFIX.SOURCE and PREFIX.TARGET, a file (.tsv, .tmx, .po, ...) or a folder",
     "dev": "validation pairs; each path is scored on its own (default: held out from --train)",
@@ -99,8 +100,9 @@ class Parser(argparse_flags.ArgumentParser):
     def add_corpus(self, required: bool) -> None:
         """The flags that name a user's own files."""
         add = self.add_argument
-        add("--source_lang", required=required, metavar="CODE")
-        add("--target_lang", required=required, metavar="CODE")
+        several = "or several, as in en,de,fr, for a multilingual model"
+        add("--source_lang", required=required, metavar="CODE", help=several)
+        add("--target_lang", required=required, metavar="CODE", help=several)
         for name, text in _CORPUS.items():
             add(f"--{name}", nargs="+", default=[], required=required and name == "train", metavar="PATH", help=text)
         add("--weights", type=float, nargs="+", default=[], metavar="W", help="each --train path's share of updates")
@@ -113,13 +115,19 @@ class Parser(argparse_flags.ArgumentParser):
         self.add_argument("--run_dir", type=Path, required=required, metavar="R", **options)
         self._add_search()
 
-    def add_translator(self, required: bool = True) -> None:
-        """With `add_memory`, the flags that `open_translator` reads."""
+    def add_translator(self, required: bool = True, **options: Any) -> None:
+        """With `add_memory`, the flags that `open_translators` reads. --export_dir takes argparse's `options`."""
+        options.setdefault("help", "the folder that export or build wrote, or one of its versions")
         add = self.add_mutually_exclusive_group(required=required).add_argument
         add("--run_dir", type=Path, nargs="+", metavar="R", help=ENSEMBLE_HELP)
-        add("--export_dir", type=Path, metavar="E", help="the folder that export wrote, or one of its versions")
+        add("--export_dir", type=Path, metavar="E", **options)
         self._add_search()
         self.add_glossary()
+
+    def add_direction(self) -> None:
+        for side in ("source", "target"):
+            help = f"the {side} language, where the model has several"
+            self.add_argument(f"--{side}_lang", default="", metavar="CODE", help=help)
 
     def add_glossary(self) -> None:
         self.add_argument("--glossary", type=Path, metavar="FILE", help="source terms, and the target term of each")
@@ -148,25 +156,36 @@ def model_folders(flags: argparse.Namespace) -> list[Path]:
     """The runs, or the export's version, that the flags of `add_translator` name; empty if neither."""
     from xendec_tf.inference.translator import locate
 
-    return [locate(path) for path in ([flags.export_dir] if flags.export_dir else flags.run_dir or [])]
+    paths = [flags.export_dir] if flags.export_dir else flags.run_dir or []
+    only_a_run_does = any(vars(flags).get(name) for name in ("sample", "alignments"))
+    return [locate(path, only_a_run_does or len(paths) > 1 or flags.checkpoint != "best") for path in paths]
+
+
+def open_translators(flags: argparse.Namespace, one: bool = False) -> "dict[Direction, Translator]":
+    """For the directions that the flags leave, which may have to be `one`. Imports TensorFlow only if it is needed."""
+    from xendec_tf.inference.translator import Translator, use_files
+    from xendec_tf.text import languages
+
+    offered = Translator.load_all(model_folders(flags), flags.checkpoint, **decoding_flags(flags))
+    asked = direction_flags(flags)
+    directions = (not one and languages.fitting(offered, **asked)) or [languages.choose(offered, **asked)]
+    translators = {direction: offered[direction] for direction in directions}
+    use_files(translators, flags.glossary, flags.memory)
+    for translator in translators.values():
+        translator.min_match = flags.min_match or translator.min_match
+    return translators
 
 
 def open_translator(flags: argparse.Namespace) -> "Translator":
-    """Imports TensorFlow only if the model needs it."""
-    from xendec_tf.inference.translator import Translator
-
-    translator = Translator.load(model_folders(flags), flags.checkpoint, **decoding_flags(flags))
-    if flags.glossary:
-        translator.use_glossary(flags.glossary)
-    if flags.memory:
-        translator.use_memory(*flags.memory)
-    if flags.min_match:
-        translator.min_match = flags.min_match
-    return translator
+    return next(iter(open_translators(flags, one=True).values()))
 
 
 def decoding_flags(flags: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in _DECODING if getattr(flags, name) is not None}
+
+
+def direction_flags(flags: argparse.Namespace) -> dict[str, Any]:
+    return {name: code for name in ("source_lang", "target_lang") if (code := vars(flags).get(name))}
 
 
 def sampling_flags(flags: argparse.Namespace) -> dict[str, Any]:

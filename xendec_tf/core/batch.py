@@ -23,6 +23,15 @@ class Packed(NamedTuple):
     positions: Array
 
 
+class Tagged(NamedTuple):
+    """The `Packed` sources of a multilingual corpus, which each start with a tag."""
+
+    ids: Array
+    segments: Array
+    positions: Array
+    tags: Array  # at the pieces of a tag, the number of the target language, from 1; elsewhere 0
+
+
 class Pairs(NamedTuple):
     """Sources and their translations. The target holds the labels: it ends in EOS, and has no BOS."""
 
@@ -56,6 +65,7 @@ class Streams(NamedTuple):
 
     first: tuple[str, ...] = ("parallel",)
     second: str | None = None
+    same_language: bool = True  # whether both have one target language, where a multilingual corpus allows it
 
 
 def spans(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from xendec_tf.core.batch import BOS, PAD, Packed
+from xendec_tf.core.batch import BOS, PAD, Packed, Tagged
 
 
 def is_real(packed: Packed) -> tf.Tensor:
@@ -10,9 +10,10 @@ def is_real(packed: Packed) -> tf.Tensor:
 
 
 def is_word(packed: Packed) -> tf.Tensor:
-    """True at the pieces before each sentence's EOS."""
+    """True at the pieces before each sentence's EOS, but for those of a tag."""
     following = tf.pad(packed.segments[:, 1:], [[0, 0], [0, 1]])
-    return is_real(packed) & tf.equal(packed.segments, following)
+    inside = is_real(packed) & tf.equal(packed.segments, following)
+    return inside & tf.equal(packed.tags, 0) if isinstance(packed, Tagged) else inside
 
 
 def same_sentence(queries: tf.Tensor, keys: tf.Tensor) -> tf.Tensor:

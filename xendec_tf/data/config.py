@@ -5,7 +5,7 @@ import dataclasses
 import math
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from xendec_tf.core import errors
 from xendec_tf.text import languages
@@ -29,6 +29,8 @@ class SourceSize(NamedTuple):
 class Source(abc.ABC):
     """Where a corpus comes from."""
 
+    multilingual: ClassVar[bool] = False  # whether `fetch` takes several codes between commas
+
     @abc.abstractmethod
     def fetch(self, source_lang: str, target_lang: str, download_dir: Path) -> "Files":
         """Downloads or generates whatever `download_dir` lacks."""
@@ -41,6 +43,8 @@ class Source(abc.ABC):
 @dataclasses.dataclass(frozen=True)
 class Files(Source):
     """Text on disk. A path is a prefix of PREFIX.LANG, a file or a folder. Without `dev`, pairs are held out."""
+
+    multilingual: ClassVar[bool] = True
 
     train: tuple[str, ...] = ()
     dev: tuple[str, ...] = ()
@@ -83,16 +87,31 @@ class Data:
 
     def __post_init__(self) -> None:
         for name in ("source_lang", "target_lang"):
-            errors.require(self, name, bool(re.fullmatch(r"[\w-]*", getattr(self, name))), "a code such as 'en'")
-        codes = [languages.standard(code) for code in (self.source_lang, self.target_lang) if code]
-        different = len(set(codes)) == len(codes)
-        errors.require(self, "target_lang", different, "different from the source language")
+            value = getattr(self, name)
+            spelt = re.fullmatch(r"(?:[\w-]+(?:, ?[\w-]+)*)?", value)
+            errors.require(self, name, bool(spelt), "a code such as 'en', or several such as 'en,de'")
+            codes = languages.listed(languages.standard_list(value))
+            errors.require(self, name, len(set(codes)) == len(codes), "a list of different codes")
+        different = self.directions or not (self.source_lang and self.target_lang)
+        errors.require(self, "target_lang", bool(different), "different from the source language")
+        errors.require(self, "reverse", not (self.reverse and self.is_multilingual), "off with several languages")
         sizes = f"{FIXED_PIECES + 1} to {MAX_PIECES:,}"
         errors.require(self, "vocab_size", FIXED_PIECES < self.vocab_size <= MAX_PIECES, sizes)
         errors.require(self, "max_length", 2 <= self.max_length <= MAX_ROW_LENGTH, f"2 to {MAX_ROW_LENGTH}")
         errors.require(self, "max_ratio", self.max_ratio >= 1, "1 or more")
         errors.require_positive(self, "vocab_sample", "backtranslation_round")
         errors.require(self, "protect", not (self.protect and self.moses), "off with --moses, which cuts spans apart")
+
+    @property
+    def is_multilingual(self) -> bool:
+        return "," in self.source_lang + self.target_lang
+
+    @property
+    def directions(self) -> list[languages.Direction]:
+        return languages.directions(self.source_lang, self.target_lang)
+
+    def towards(self, direction: languages.Direction) -> "Data":
+        return dataclasses.replace(self, source_lang=direction[0], target_lang=direction[1])
 
     @property
     def processor(self) -> TextProcessor:
@@ -115,6 +134,7 @@ class Batching:
     add_backtranslated: bool = False
     backtranslated_ratio: float | None = None
     reverse_share: float = 0.0
+    temperature: float = 5.0  # a direction's share of the updates is its size to the power of 1 / this
 
     def __post_init__(self) -> None:
         errors.require_positive(self, "tokens_per_update")
@@ -125,8 +145,9 @@ class Batching:
         ratio = self.backtranslated_ratio
         errors.require(self, "backtranslated_ratio", ratio is None or ratio > 0, "above 0, or None for as they come")
         errors.require_below_one(self, "reverse_share")
+        errors.require(self, "temperature", self.temperature >= 1, "1 or more")
 
     def order(self) -> dict[str, float | None]:
         """The settings that decide which row a cursor points at."""
-        names = "row_length", "mono_ratio", "backtranslated_ratio", "reverse_share"
+        names = "row_length", "mono_ratio", "backtranslated_ratio", "reverse_share", "temperature"
         return {name: getattr(self, name) for name in names}

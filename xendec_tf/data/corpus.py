@@ -1,6 +1,7 @@
 """A prepared folder, read in one direction, and the memory-mapped arrays that hold its sentences."""
 
 import contextlib
+import copy
 import hashlib
 import itertools
 import logging
@@ -15,13 +16,15 @@ from xendec_tf.core.errors import UserError
 from xendec_tf.data.config import MAX_ROW_LENGTH, Data
 from xendec_tf.placeholders import catalogues
 from xendec_tf.text import languages
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.processor import Protection, TextProcessor
 from xendec_tf.text.reader import read_lines
 from xendec_tf.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
-FORMAT = 3
+FORMAT = 4  # it adds directions. A folder whose vocabulary has none is written as format 3
+SIDES = "source", "target"  # what the parts of a multilingual folder have in place of languages
 MANIFEST = "manifest.json"
 _BLOCK = 2**20  # sentences that are sorted at once
 
@@ -49,6 +52,17 @@ class Sentences:
     def ids(self, indices: np.ndarray) -> np.ndarray:
         """The sentences at `indices`, end to end."""
         return self.tokens[spans(self.offsets[indices], self.lengths(indices))]
+
+
+class TaggedSentences(Sentences):
+    """The sources of a multilingual part. It has a pool for each direction, and each sentence starts with its tag."""
+
+    ends: np.ndarray  # of each pool
+    targets: np.ndarray  # the number of each pool's target language, from 1
+    tag_lengths: np.ndarray
+
+    def pool_of(self, indices: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.ends, indices, "right")
 
 
 def _mapped(name: str, dtype: str, count: int) -> np.ndarray:
@@ -116,6 +130,11 @@ class Part(NamedTuple):
     target: Sentences
 
 
+def set_stem(direction: Direction) -> str:
+    """What stands between a set's name and its language, in the name of a multilingual folder's file."""
+    return f"{languages.label(direction)}."
+
+
 def is_prepared(folder: Path) -> bool:
     return (folder / MANIFEST).is_file()
 
@@ -131,7 +150,11 @@ def text_digest(lines: list[str]) -> str:
 
 
 class Corpus:
-    """A prepared folder. Its parts are `parallel`, `mono`, `source_mono` and `backtranslated`."""
+    """A prepared folder. Its parts are `parallel`, `mono`, `source_mono` and `backtranslated`.
+
+    A multilingual one has several codes as `source_lang` and `target_lang`. Its parts hold all its directions, and its
+    sets belong to each: see `towards`.
+    """
 
     def __init__(self, folder: Path, source_lang: str | None = None, backtranslation_round: int = 1) -> None:
         """Opens the folder in the direction that it was prepared in, unless `source_lang` is its target."""
@@ -141,7 +164,9 @@ class Corpus:
         self.manifest: dict[str, Any] = files.read_json(folder / MANIFEST, FORMAT)
         self.source_lang: str = self.manifest["source_lang"]
         self.target_lang: str = self.manifest["target_lang"]
-        if source_lang and self.side_of(source_lang) == 1:
+        self.is_multilingual = "directions" in self.manifest
+        self._set_stem = ""
+        if source_lang and not self.is_multilingual and self.side_of(source_lang) == 1:
             self.source_lang, self.target_lang = self.target_lang, self.source_lang
         self.processor = files.typed(self.manifest, TextProcessor, folder / MANIFEST)
         self.vocabulary = Vocabulary.load(folder, self.manifest["vocabulary_sha256"])
@@ -158,8 +183,31 @@ class Corpus:
         if corpus.processor.protection and data.protection not in (corpus.processor.protection, Protection()):
             log.warning("%s is used as it was prepared, with its own Protection settings", data.folder)
         named = data.source_lang, data.target_lang
-        agrees = not any(named) or [corpus.side_of(code) for code in named] == [0, 1]
+        agrees = corpus.is_multilingual or not any(named) or [corpus.side_of(code) for code in named] == [0, 1]
         return cls(data.folder, corpus.target_lang if data.reverse and agrees else None, data.backtranslation_round)
+
+    @property
+    def directions(self) -> list[Direction]:
+        return languages.directions(self.source_lang, self.target_lang)
+
+    @property
+    def unseen(self) -> list[Direction]:
+        """The directions that no training pair shows."""
+        trained = self.pool_directions("parallel")
+        return [x for x in self.directions if x not in trained] if self.is_multilingual else []
+
+    def towards(self, source_lang: str, target_lang: str) -> "Corpus":
+        """With the sets of one direction."""
+        if "," not in self.source_lang + self.target_lang:
+            return self
+        other = copy.copy(self)
+        direction = other.source_lang, other.target_lang = languages.choose(self.directions, source_lang, target_lang)
+        other.manifest = self.manifest | self.manifest["directions"][languages.label(direction)]
+        other._set_stem = set_stem(direction)
+        return other
+
+    def each_direction(self) -> list["Corpus"]:
+        return [self.towards(*direction) for direction in self.directions]
 
     def side_of(self, language: str) -> int | None:
         """0 if the code names the source, 1 if the target, in whatever spelling; else None."""
@@ -168,6 +216,8 @@ class Corpus:
 
     def part_name(self, kind: str) -> str:
         later = self.backtranslation_round if self.backtranslation_round > 1 else ""
+        if self.is_multilingual:
+            return kind
         return {
             "parallel": "parallel",
             "mono": f"mono_{self.target_lang}",
@@ -178,6 +228,11 @@ class Corpus:
     def entry(self, kind: str) -> tuple[str, dict[str, Any]]:
         """The stored name of a part, and what the manifest says of it."""
         name = self.part_name(kind)
+        if name not in self.manifest["parts"] and self.is_multilingual:
+            raise UserError(
+                f"{self.folder} has no {name} text. With several languages, prepare all monolingual text as --mono, "
+                "which may name the files of the pairs; or train with gin/objectives/transformer.gin"
+            )
         if name not in self.manifest["parts"]:
             raise UserError(f"{self.folder} has {self._remedy(*name.split('_', 1))}")
         return name, self.manifest["parts"][name]
@@ -197,8 +252,20 @@ class Corpus:
 
     def part(self, kind: str) -> Part:
         sides = self._sides(self.entry(kind)[0])
+        if self.is_multilingual:
+            return Part(self._tagged(kind), sides[SIDES[1]])
         only = next(iter(sides.values()))
         return Part(sides.get(self.source_lang, only), sides.get(self.target_lang, only))
+
+    def _tagged(self, kind: str) -> TaggedSentences:
+        name, entry = self.entry(kind)
+        sources = TaggedSentences(self.folder / f"{name}.{SIDES[0]}", entry["kept"], self.vocabulary.size)
+        directions, targets = self.pool_directions(kind), languages.listed(self.manifest["target_lang"])
+        forced = self.vocabulary.forces_target
+        sources.ends = np.array([lines.stop for lines, _ in self.pools(kind)])
+        sources.targets = np.array([targets.index(target) + 1 for _, target in directions])
+        sources.tag_lengths = np.array([len(self.vocabulary.towards(x).prefix) - forced for x in directions])
+        return sources
 
     def _sides(self, name: str) -> dict[str, Sentences]:
         entry, size = self.manifest["parts"][name], self.vocabulary.size
@@ -208,8 +275,9 @@ class Corpus:
         """Refuses a folder that lost a file, or in which one was damaged or a set was edited."""
         for name in self.manifest["parts"]:
             self.check_part(name)
-        for name in self.manifest["sets"]:
-            self.evaluation_set(name)
+        for corpus in self.each_direction():
+            for name in corpus.manifest["sets"]:
+                corpus.evaluation_set(name)
 
     def check_part(self, name: str) -> None:
         """Reads all its ids. The part's fingerprint opens with the checksum of each side."""
@@ -225,6 +293,10 @@ class Corpus:
         pools = entry.get("pools") or [{"kept": entry["kept"], "share": 1.0}]
         ends = itertools.accumulate(pool["kept"] for pool in pools)
         return [(range(end - pool["kept"], end), pool["share"]) for pool, end in zip(pools, ends, strict=True)]
+
+    def pool_directions(self, kind: str) -> list[Direction]:
+        """For each of `pools`, if the folder is multilingual."""
+        return [tuple(pool["direction"]) for pool in self.entry(kind)[1].get("pools", ()) if "direction" in pool]
 
     def has(self, name: str) -> bool:
         return name in self.manifest["sets"]
@@ -246,7 +318,7 @@ class Corpus:
         return {label: slice(end - count, end) for (label, count), end in zip(counts.items(), ends, strict=True)}
 
     def _set_lines(self, name: str, language: str) -> list[str]:
-        path = self.folder / f"{name}.{language}"
+        path = self.folder / f"{name}.{self._set_stem}{language}"
         lines = list(read_lines(path))
         recorded = self.manifest.get("set_sha256", {}).get(path.name)  # format 1 has only the count
         if len(lines) != self.manifest["sets"][name] or recorded not in (None, text_digest(lines)):

@@ -7,7 +7,7 @@ import itertools
 import json
 import logging
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,15 +16,18 @@ from xendec_tf.cleaning import cleaner
 from xendec_tf.core import files, settings_diff
 from xendec_tf.core.errors import UserError
 from xendec_tf.core.files import PREPARED, check_folder, claim_folder
+from xendec_tf.data import multilingual
 from xendec_tf.data.config import PATH_LISTS, Data, Files
-from xendec_tf.data.corpus import FORMAT, MANIFEST, Corpus, file_digest, is_prepared
+from xendec_tf.data.corpus import FORMAT, MANIFEST, SIDES, Corpus, file_digest, is_prepared
 from xendec_tf.data.filters import Row, describe, key
 from xendec_tf.data.raw_corpus import Inputs, held_out_keys, sample_corpus, write_sets
 from xendec_tf.data.writer import PartWriter, Preprocessor, WeightedRows, borrow_vocabulary, learn_vocabulary
 from xendec_tf.formats import readers
 from xendec_tf.text import languages, reader
 from xendec_tf.text import vocabulary as vocabularies
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.processor import Protection, TextProcessor
+from xendec_tf.text.vocabulary import Vocabulary
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +46,8 @@ def prepare(data: Data) -> Corpus:
             f"{folder} is not a prepared folder, and the recipe names no corpus (Data.source, and both languages). "
             "Run `prepare` on your files, and pass its --data_dir"
         )
+    if data.is_multilingual and not source.multilingual:
+        raise UserError(f"{type(source).__name__} has one pair of languages; for several, give files as --train")
     check_folder(folder, PREPARED)
     data = with_protection(data)
     inputs = Inputs.find(source, data) if isinstance(source, Files) else None
@@ -94,8 +99,8 @@ class Provenance:
         """For the manifest."""
         data = self.data
         record = _settings(data) | {
-            "Data.source_lang": languages.standard(data.source_lang),
-            "Data.target_lang": languages.standard(data.target_lang),
+            "Data.source_lang": languages.standard_list(data.source_lang),
+            "Data.target_lang": languages.standard_list(data.target_lang),
             "Data.vocabulary_from": borrow_vocabulary(data).fingerprint if data.vocabulary_from else None,
             "the files' content": _digest(map(file_digest, self.paths)),
         }
@@ -136,19 +141,35 @@ def add_backtranslations(folder: Path, tables: Sequence[str], target_lang: str, 
     if round_number < 1:
         raise UserError(f"--round counts from 1, so it cannot be {round_number}")
     stored = Corpus(folder)
+    if stored.is_multilingual:
+        raise UserError(f"{folder} has several languages; give back-translations as one more --train of a new folder")
     sides = stored.source_lang, stored.target_lang
     if (side := stored.side_of(target_lang)) is None:
         raise UserError(f"{folder} holds {sides[0]} and {sides[1]}, not {target_lang}")
     corpus = Corpus(folder, sides[1 - side], round_number)
     direction = corpus.source_lang, corpus.target_lang
     name = corpus.part_name("backtranslated")
-    data = Data(source_lang=stored.source_lang, **corpus.manifest["filters"])
-    rows = itertools.chain(*[_backtranslated(table, direction, data.skip_invalid) for table in tables])
+    skip_invalid = corpus.manifest["filters"]["skip_invalid"]
+    rows = itertools.chain(*[_backtranslated(table, direction, skip_invalid) for table in tables])
+    return _add_round(corpus, lambda writer: writer.write(name, direction, [WeightedRows(name, rows)]))
+
+
+def add_multilingual_backtranslations(folder: Path, rows: Mapping[Direction, Iterable[Row]]) -> Corpus:
+    def write(writer: PartWriter) -> dict[str, Any]:
+        groups = [WeightedRows("backtranslated", own, writer=writer.towards(x)) for x, own in rows.items()]
+        return writer.write("backtranslated", SIDES, groups)
+
+    return _add_round(Corpus(folder), write)
+
+
+def _add_round(corpus: Corpus, write: Callable[[PartWriter], dict[str, Any]]) -> Corpus:
+    folder, name, round_number = corpus.folder, corpus.part_name("backtranslated"), corpus.backtranslation_round
+    data = Data(source_lang=corpus.manifest["source_lang"], **corpus.manifest["filters"])
     with _writing(folder) as staging, Preprocessor(corpus.processor) as preprocessor:
         manifest = Corpus(folder).manifest  # another process may have added a round while this one waited
-        held_out = frozenset(key(line) for x in manifest["sets"] for side in corpus.evaluation_set(x) for line in side)
-        writer = PartWriter(staging, data, corpus.vocabulary, held_out, preprocessor)
-        entry = writer.write(name, direction, [WeightedRows(name, rows)]) | {"masking": _MASKING}
+        sets = (x.evaluation_set(each) for x in corpus.each_direction() for each in x.manifest["sets"])
+        held_out = frozenset(key(line) for sides in sets for side in sides for line in side)
+        entry = write(PartWriter(staging, data, corpus.vocabulary, held_out, preprocessor)) | {"masking": _MASKING}
         earlier = manifest["parts"].get(name)
         # Earlier rules masked the same pairs otherwise, so there only their number can be compared.
         compared = (
@@ -161,7 +182,7 @@ def add_backtranslations(folder: Path, tables: Sequence[str], target_lang: str, 
             )
         if not earlier or compared == "fingerprint":  # the same files again, in case one was lost
             manifest["parts"].setdefault(name, entry)
-            _publish(staging, manifest | {"format": FORMAT})
+            _publish(staging, manifest | {"format": _format(corpus.vocabulary)})
     return Corpus(folder)
 
 
@@ -193,26 +214,18 @@ def _publish(staging: Path, manifest: dict[str, Any]) -> None:
     files.write_json(staging.parent / MANIFEST, manifest)
 
 
+def _format(vocabulary: Vocabulary) -> int:
+    return FORMAT if vocabulary.prefixes else 3
+
+
 def _write(folder: Path, data: Data, inputs: Inputs) -> dict[str, Any]:
     """Writes everything but the manifest, which it returns."""
-    languages = data.source_lang, data.target_lang
-    sets, classify, sample = sample_corpus(inputs, data)
-    with Preprocessor(data.processor, sample.raw) as preprocessor:
-        vocabulary = borrow_vocabulary(data) if data.vocabulary_from else learn_vocabulary(sample, preprocessor, data)
-        del sample  # it is most of the memory
-        (folder / vocabularies.FILE_NAME).write_bytes(vocabulary.model)
-        if classify:
-            cleaner.start_dropped_list(folder)
-        writer = PartWriter(folder, data, vocabulary, held_out_keys(sets), preprocessor)
-        pairs = [WeightedRows(x.label, x.rows(data.skip_invalid), x.share, x.counts.total()) for x in inputs.train]
-        parts = {"parallel": writer._replace(classify=classify).write("parallel", languages, pairs)}
-        read = {"parallel": inputs.train} | inputs.sets
-        for language, group in inputs.mono.items():
-            name = f"mono_{language}"
-            parts[name] = writer.write(name, [language], [WeightedRows(name, group.rows(data.skip_invalid))])
-            read[name] = [group]
+    if data.clean:
+        cleaner.start_dropped_list(folder)
+    vocabulary, content = (multilingual.write if data.is_multilingual else _write_pair)(folder, data, inputs)
+    (folder / vocabularies.FILE_NAME).write_bytes(vocabulary.model)
     return {
-        "format": FORMAT,
+        "format": _format(vocabulary),
         "source_lang": data.source_lang,
         "target_lang": data.target_lang,
         **dataclasses.asdict(data.processor),
@@ -220,11 +233,24 @@ def _write(folder: Path, data: Data, inputs: Inputs) -> dict[str, Any]:
         "vocab_size": vocabulary.size,
         "vocabulary_sha256": vocabulary.fingerprint,
         "filters": {name: getattr(data, name) for name in ("max_length", "max_ratio", "skip_invalid")},
-        "parts": parts,
-        **write_sets(folder, sets, languages),
-        "held_out": [name for name in sets if name not in inputs.sets],
-        "files": {name: [file for group in groups for file in group.record()] for name, groups in read.items()},
+        **content,
     }
+
+
+def _write_pair(folder: Path, data: Data, inputs: Inputs) -> tuple[Vocabulary, dict[str, Any]]:
+    (direction,) = data.directions
+    sets, classify, sample = sample_corpus(inputs, data, earlier={})
+    with Preprocessor(data.processor, sample.raw) as preprocessor:
+        samples = {direction: (sample, preprocessor)}
+        vocabulary = borrow_vocabulary(data) if data.vocabulary_from else learn_vocabulary(samples, data)
+        del sample, samples  # they are most of the memory
+        writer = PartWriter(folder, data, vocabulary.towards(direction), held_out_keys(sets), preprocessor)
+        pairs = [WeightedRows(x.label, x.rows(data.skip_invalid), x.share, x.counts.total()) for x in inputs.train]
+        parts = {"parallel": writer._replace(classify=classify).write("parallel", direction, pairs)}
+        for language, group in inputs.mono.items():
+            name = f"mono_{language}"
+            parts[name] = writer.write(name, [language], [WeightedRows(name, group.rows(data.skip_invalid))])
+    return vocabulary, {"parts": parts, **write_sets(folder, sets, direction), **inputs.record(sets)}
 
 
 def report(corpus: Corpus) -> str:
@@ -237,12 +263,22 @@ def report(corpus: Corpus) -> str:
         lines.append(f"  {name}: kept {kept:,} of {part['read']:,}{examples}; dropped: {describe(part['dropped'])}")
         lines += _files(manifest, name)
         for group in part.get("pools", ()):
-            lines.append(f"    {group['name']}: kept {group['kept']:,}, for {group['share']:.1%} of the updates")
+            if direction := group.get("direction"):
+                what = direction[1] if name == "mono" else " to ".join(direction)
+                path = "" if group["share"] == 1 else f", of {group['name']}"
+                lines.append(f"    {what}{path}: kept {group['kept']:,}")
+            else:
+                lines.append(f"    {group['name']}: kept {group['kept']:,}, for {group['share']:.1%} of the updates")
+    if corpus.unseen:
+        lines.append(f"  no pair shows {languages.in_words(corpus.unseen)}")
     for name, count in manifest["sets"].items():
         origin = ", held out from the training pairs" if name in manifest.get("held_out", ()) else ""
         lines.append(f"  {name}: {count:,} lines{origin}")
         lines += _files(manifest, name)
-        if len(own := corpus.set_lines(name)) > 1:
+        if corpus.is_multilingual:
+            counts = {label: own["sets"].get(name, 0) for label, own in manifest["directions"].items()}
+            lines.append(f"    {', '.join(f'{label} {count:,}' for label, count in counts.items())}")
+        elif len(own := corpus.set_lines(name)) > 1:
             lines += [f"    {label}: {x.stop - x.start:,} lines, scored on their own" for label, x in own.items()]
     if manifest.get("clean"):
         lines.append(f"  {corpus.folder / cleaner.DROPPED_FILE} lists what --clean dropped")
@@ -251,6 +287,7 @@ def report(corpus: Corpus) -> str:
 
 def _files(manifest: dict[str, Any], name: str) -> Iterator[str]:
     found = manifest.get("files", {}).get(name, [])
+    found = list({str(file): file for file in found}.values())  # each direction has read its files
     for file in found[:_LISTED_FILES]:
         left_out = ", ".join(f"{count:,} {why}" for why, count in file["left_out"].items())
         yield f"    read {file['read']:,} from {file['name']}" + (f"; left out: {left_out}" if left_out else "")

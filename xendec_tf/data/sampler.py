@@ -1,19 +1,20 @@
 """An endless stream of packed rows, as a pure function of a seed and a cursor: shuffling, mixing, pairing, packing."""
 
 import bisect
+import collections
 import dataclasses
 import functools
 import hashlib
 import logging
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xendec_tf.core.batch import Batch, Lengths, Packed, Pairs, Streams, spans
+from xendec_tf.core.batch import Batch, Lengths, Packed, Pairs, Streams, Tagged, spans
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.config import Batching
-from xendec_tf.data.corpus import Corpus, Part, Sentences
+from xendec_tf.data.corpus import Corpus, Part, Sentences, TaggedSentences
 
 log = logging.getLogger(__name__)
 
@@ -55,12 +56,16 @@ def too_long(part: Part, row_length: int) -> np.ndarray:
 class Partners:
     """Draws second parents, with replacement, whose target is as near to a wanted length as the part allows."""
 
-    def __init__(self, part: Part, row_length: int, limit: int | None = None) -> None:
-        """With a `limit`, only about that many sentences are ever drawn, evenly spread over lengths and files."""
+    def __init__(self, part: Part, row_length: int, limit: int | None = None, lines: np.ndarray | None = None) -> None:
+        """With a `limit`, only about that many sentences are ever drawn, evenly spread over lengths and files.
+
+        `lines` flags the only ones to draw.
+        """
         self.part = part
         self._stored = part.target.histogram[: row_length + 1]  # how many sentences have each length
         self._order = part.target.order[: self._stored.sum()]
-        if part.source.longest > row_length and part.source is not part.target:
+        if lines is not None or (part.source.longest > row_length and part.source is not part.target):
+            self._order = self._order if lines is None else self._order[lines[self._order]]
             self._order = self._order[part.source.lengths(self._order.astype(np.int64)) <= row_length]
             self._stored = np.bincount(part.target.lengths(self._order.astype(np.int64)), minlength=row_length + 1)
         if not len(self._order):
@@ -71,6 +76,7 @@ class Partners:
         self.count = int(self._used.sum())
         available = np.flatnonzero(self._used)
         self._nearest = available[np.abs(np.arange(row_length + 1)[:, None] - available).argmin(1)]
+        self.by_language: dict[int, Partners] = {}  # those for the first parents of each target language
 
     def draw(self, wanted: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         length = self._nearest[wanted]
@@ -255,12 +261,12 @@ class Sampler:
             sizes = np.maximum(slots[f"first_{name}"], slots[f"second_{name}"])
             positions = np.zeros(shape, np.int32)
             positions.reshape(-1)[spans(starts, sizes)] = spans(np.zeros_like(starts), sizes)
-            first.append(Packed(np.zeros(shape, np.int32), np.zeros(shape, np.int32), positions))
+            first.append(_blank(self.first[0][side], positions))
             for number, part in enumerate(self.first):
                 own = slots["part"] == number
                 _fill(first[side], part[side], slots["first"][own], starts[own], slots["segment"][own])
             if self.second:
-                second.append(Packed(np.zeros(shape, np.int32), np.zeros(shape, np.int32), positions))
+                second.append(_blank(self.second.part[side], positions))
                 _fill(second[side], self.second.part[side], slots["second"], starts, slots["segment"])
         # Without the 0, stored runs would go on under other noise.
         digest = hashlib.sha256(np.array([self._seed, *plan.start, 0], "<i8").tobytes()).digest()
@@ -281,8 +287,19 @@ class Sampler:
         slots = slots[np.maximum(slots["first_source"], slots["first_target"]) <= self.row_length]
         if self.second:
             slots["second"] = self.second.draw(slots["first_source"], random)
+            for language, partners in self.second.by_language.items():
+                own = self._target_languages(slots) == language
+                slots["second"][own] = partners.draw(slots["first_source"][own], random)
             slots["second_source"], slots["second_target"] = (x.lengths(slots["second"]) for x in self.second.part)
         return slots
+
+    def _target_languages(self, slots: np.ndarray) -> np.ndarray:
+        found = np.zeros(len(slots), np.int64)
+        for number, (sources, _) in enumerate(self.first):
+            assert isinstance(sources, TaggedSentences)
+            own = slots["part"] == number
+            found[own] = sources.targets[sources.pool_of(slots["first"][own])]
+        return found
 
     def _packed(self, slots: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         sizes = {side: np.maximum(slots[f"first_{side}"], slots[f"second_{side}"]) for side in ("source", "target")}
@@ -308,11 +325,22 @@ def _rows(slots: np.ndarray, first: int, count: int) -> np.ndarray:
     return piece
 
 
-def _fill(packed: Packed, sentences: Sentences, indices: np.ndarray, starts: np.ndarray, segments: np.ndarray) -> None:
+def _blank(sentences: Sentences, positions: np.ndarray) -> Any:
+    """Rows of padding, for `_fill`."""
+    ids, segments, tags = np.zeros((3, *positions.shape), np.int32)
+    tagged = isinstance(sentences, TaggedSentences)
+    return Tagged(ids, segments, positions, tags) if tagged else Packed(ids, segments, positions)
+
+
+def _fill(packed: Any, sentences: Sentences, indices: np.ndarray, starts: np.ndarray, segments: np.ndarray) -> None:
     lengths = sentences.lengths(indices)
     places = spans(starts, lengths)
     packed.ids.reshape(-1)[places] = sentences.ids(indices)
     packed.segments.reshape(-1)[places] = np.repeat(segments, lengths)
+    if isinstance(sentences, TaggedSentences):
+        pools = sentences.pool_of(indices)
+        tag_lengths = sentences.tag_lengths[pools]
+        packed.tags.reshape(-1)[spans(starts, tag_lengths)] = np.repeat(sentences.targets[pools], tag_lengths)
 
 
 def stored_streams(streams: Streams, batching: Batching) -> list[tuple[str, int | None]]:
@@ -324,18 +352,21 @@ def stored_streams(streams: Streams, batching: Batching) -> list[tuple[str, int 
 
 def open_sampler(corpus: Corpus, streams: Streams, batching: Batching, seed: int) -> Sampler:
     """The sampler of an objective's streams, with back-translations and reversed pairs mixed in as `batching` says."""
-    if corpus.vocabulary.one_way and (batching.reverse_share or corpus.source_lang != corpus.manifest["source_lang"]):
+    reverses = batching.reverse_share or corpus.source_lang != corpus.manifest["source_lang"]
+    if reverses and (corpus.vocabulary.one_way or corpus.vocabulary.prefixes):
         raise UserError(
-            f"{corpus.folder} has a public model's vocabulary, which serves one direction; "
+            f"{corpus.folder} has a public or multilingual model's vocabulary, which serves one direction here; "
             "leave out Data.reverse and Batching.reverse_share"
         )
+    if corpus.is_multilingual and batching.mono_ratio == 0:
+        raise UserError("with several languages Batching.mono_ratio cannot be 0; prepare the pairs' files as --mono")
     stored = stored_streams(streams, batching)
     parts = []
     for name, side in stored:
         part = corpus.part(name)
         parts.append(part if side is None else Part(part[side], part[side]))
-    second = _partners(corpus, parts.pop(), streams.second, batching) if streams.second else None
-    pools = [corpus.pools(name) for name, _ in stored[: len(parts)]]
+    second = _partners(corpus, parts.pop(), streams, batching) if streams.second else None
+    pools = [_pools(corpus, name, batching) for name, _ in stored[: len(parts)]]
     weights: list[float] = [target_pieces(part, batching.row_length) for part in parts]
     weighted = any(len(own) > 1 for own in pools)
     if "parallel" in streams.first:
@@ -352,11 +383,33 @@ def open_sampler(corpus: Corpus, streams: Streams, batching: Batching, seed: int
     return Sampler(parts, second, batching.row_length, seed, shares if weighted else ())
 
 
-def _partners(corpus: Corpus, part: Part, stream: str, batching: Batching) -> Partners:
-    ratio = batching.mono_ratio if stream != "parallel" else None
+def _pools(corpus: Corpus, kind: str, batching: Batching) -> list[tuple[range, float]]:
+    """The directions of a path divide its share by their sizes, to the power of 1 / `Batching.temperature`."""
+    pools = corpus.pools(kind)
+    if not corpus.is_multilingual:
+        return pools
+    part, paths = corpus.part(kind), [pool["name"] for pool in corpus.entry(kind)[1]["pools"]]
+    sizes = [target_pieces(part, batching.row_length, lines) ** (1 / batching.temperature) for lines, _ in pools]
+    totals = collections.Counter[str]()
+    for path, size in zip(paths, sizes, strict=True):
+        totals[path] += size
+    return [
+        (lines, share * size / totals[path]) for (lines, share), size, path in zip(pools, sizes, paths, strict=True)
+    ]
+
+
+def _partners(corpus: Corpus, part: Part, streams: Streams, batching: Batching) -> Partners:
+    ratio = batching.mono_ratio if streams.second != "parallel" else None
     limit = round(ratio * corpus.entry("parallel")[1]["kept"]) if ratio else None
     partners = Partners(part, batching.row_length, limit)
     if ratio and limit and partners.count < 0.9 * limit:
         reached = ratio * partners.count / limit
         log.warning("Batching.mono_ratio is %g, but the folder has text for only %.1f", ratio, reached)
+    if isinstance(sources := part.source, TaggedSentences) and streams.same_language:
+        targets = np.repeat(sources.targets.astype(np.int16), np.diff(sources.ends, prepend=0))
+        for language in np.unique(sources.targets).tolist():
+            own = targets == language
+            partners.by_language[language] = Partners(
+                part, batching.row_length, limit and round(limit * own.mean()), own
+            )
     return partners

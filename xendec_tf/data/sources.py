@@ -3,12 +3,13 @@
 import dataclasses
 import random
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 from xendec_tf.core import errors, files
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.config import Files, Source, SourceSize
 from xendec_tf.data.download import Download, fetch_all
+from xendec_tf.text import languages, reader
 
 if TYPE_CHECKING:
     from xendec_tf.data.tfds_corpus import TfdsCorpus
@@ -24,17 +25,21 @@ _WMT_PIECES_A_LINE = 32  # the mean of 8,941 English-German pairs
 class Multi30k(Source):
     """29,000 pairs. English and German have 145,000 captions as monolingual text; French has its own side.
 
-    By Elliott, Frank, Sima'an and Specia (2016); the French is by Elliott et al. (2017).
+    By Elliott, Frank, Sima'an and Specia (2016); the French is by Elliott et al. (2017). With all three languages, the
+    first half of the lines pairs English with German and the second with French, so that no pair shows German-French.
     """
+
+    multilingual: ClassVar[bool] = True
 
     url: str = "https://raw.githubusercontent.com/multi30k/dataset/a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/"
 
     def fetch(self, source_lang: str, target_lang: str, download_dir: Path) -> Files:
-        if not {source_lang, target_lang} <= {"en", "de", "fr"}:
+        codes = set(languages.listed(f"{source_lang},{target_lang}"))
+        if not codes <= {"en", "de", "fr"}:
             raise UserError(f"Multi30k has en, de and fr, not {source_lang} and {target_lang}")
         listed = Path(__file__).with_name("multi30k.sha256").read_text().splitlines()
         checksums = {name: checksum for checksum, name in map(str.split, listed)}
-        names = [name for name in checksums if name.split(".")[-2] in (source_lang, target_lang)]
+        names = [name for name in checksums if name.split(".")[-2] in codes]
         fetch_all([Download(self.url + name, download_dir / name, checksums[name]) for name in names])
 
         def mono(language: str) -> tuple[str, ...]:
@@ -42,10 +47,24 @@ class Multi30k(Source):
             return tuple(str(download_dir / name) for name in captions or [f"task1/raw/train.{language}.gz"])
 
         train, dev, test = ((str(download_dir / "task1/raw" / x),) for x in ("train", "val", "test_2016_flickr"))
-        return Files(train, dev, test, mono(target_lang), mono(source_lang))
+        if "," not in source_lang + target_lang:
+            return Files(train, dev, test, mono(target_lang), mono(source_lang))
+        texts = tuple(path for code in languages.listed(target_lang) for path in mono(code))
+        return Files(_halves(train[0], download_dir / "halves") if len(codes) == 3 else train, dev, test, texts)
 
     def estimate_size(self, source_lang: str, target_lang: str, download_dir: Path) -> SourceSize:
         return SourceSize(download_bytes=0 if (download_dir / "task1").is_dir() else 7_000_000)
+
+
+def _halves(prefix: str, folder: Path) -> tuple[str, ...]:
+    folder.mkdir(exist_ok=True)
+    for half, foreign in enumerate(("de", "fr")):
+        for code in ("en", foreign):
+            lines = list(reader.read_lines(Path(f"{prefix}.{code}.gz")))
+            middle = len(lines) // 2
+            with files.replacing(folder / f"en{foreign}.{code}") as file:
+                file.write("".join(f"{line}\n" for line in (lines[middle:] if half else lines[:middle])).encode())
+    return str(folder / "ende"), str(folder / "enfr")
 
 
 @dataclasses.dataclass(frozen=True)

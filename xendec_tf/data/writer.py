@@ -9,7 +9,7 @@ import itertools
 import logging
 import multiprocessing
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,17 +20,18 @@ from xendec_tf.core import files, progress
 from xendec_tf.core.errors import UserError
 from xendec_tf.core.files import PREPARED, RUN
 from xendec_tf.data.config import Data
-from xendec_tf.data.corpus import SentenceWriter
+from xendec_tf.data.corpus import SIDES, SentenceWriter
 from xendec_tf.data.filters import REASONS, Classifier, Deduplicator, Filter, Filtered, Row, describe, without_bulk
 from xendec_tf.placeholders.stand_ins import SYMBOLS
 from xendec_tf.placeholders.training_examples import Examples
 from xendec_tf.pretrained.folder import is_public
 from xendec_tf.pretrained.model import PublicModel
+from xendec_tf.text import languages as language_codes
 from xendec_tf.text import moses
-from xendec_tf.text.languages import compatible
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.processor import TextProcessor
 from xendec_tf.text.reader import chunks
-from xendec_tf.text.vocabulary import WORD_START, Vocabulary, adopt_sentencepiece, cores
+from xendec_tf.text.vocabulary import WORD_START, Ids, Vocabulary, adopt_sentencepiece, cores
 
 log = logging.getLogger(__name__)
 
@@ -85,13 +86,14 @@ class Preprocessor(contextlib.AbstractContextManager):
 def borrow_vocabulary(data: Data) -> Vocabulary:
     """From a public model, a SentencePiece model file, or a run or prepared folder, which describe theirs alike."""
     if is_public(data.vocabulary_from):
-        return PublicModel(data.vocabulary_from, data.source_lang, data.target_lang, data.processor).vocabulary
+        sources, targets = map(language_codes.standard_list, (data.source_lang, data.target_lang))
+        return PublicModel(data.vocabulary_from, sources, targets, data.processor, teach=True).vocabulary
     path = Path(data.vocabulary_from)
     if path.is_file():
         vocabulary = adopt_sentencepiece(path)
         if data.protect and any(vocabulary.decode(vocabulary.encode([x])[0]).strip() != x for x in SYMBOLS):
             raise UserError(f"{path} rewrites the private-use characters that protection needs; add --noprotect")
-        return vocabulary
+        return vocabulary.with_tags(data.directions) if data.is_multilingual else vocabulary
     kind = next((kind for kind in (RUN, PREPARED) if (path / kind.description).is_file()), None)
     if kind is None:
         raise UserError(
@@ -105,31 +107,49 @@ def borrow_vocabulary(data: Data) -> Vocabulary:
         needs = "with" if stored["moses"] else "without"
         raise UserError(f"the vocabulary of {path} needs text prepared {needs} --moses")
     vocabulary = Vocabulary.load(path, stored["vocabulary_sha256"])
-    if vocabulary.one_way:
-        source, target = str(stored.get("source_lang")), str(stored.get("target_lang"))
-        if not (compatible(source, data.source_lang, any_region=True) and compatible(target, data.target_lang)):
-            raise UserError(f"the vocabulary of {path} is a public model's, and serves only {source} to {target}")
-        if data.processor.protection and not stored.get("protection"):
-            raise UserError(f"{path} has no stand-ins; prepare with --noprotect, or convert the model without it")
+    if vocabulary.one_way and data.processor.protection and not stored.get("protection"):
+        raise UserError(f"{path} has no stand-ins; prepare with --noprotect, or convert the model without it")
+    own = str(stored.get("source_lang")), str(stored.get("target_lang"))
+    if vocabulary.prefixes or data.is_multilingual:
+        return _with_directions(vocabulary, vocabulary.prefixes or {own: vocabulary.prefix}, data)
+    if vocabulary.one_way and not language_codes.fitting([own], data.source_lang, data.target_lang):
+        raise UserError(f"the vocabulary of {path} is a public model's, and serves only {own[0]} to {own[1]}")
     return vocabulary
 
 
-def learn_vocabulary(sample: Filtered, preprocessor: Preprocessor, data: Data) -> Vocabulary:
-    log.info("Learning %s word pieces from %s pairs", f"{data.vocab_size:,}", f"{len(sample.texts):,}")
+def _with_directions(vocabulary: Vocabulary, known: Mapping[Direction, Ids], data: Data) -> Vocabulary:
+    """A trained model's table has no row for a new tag. So a new direction's prefix is spelt, in T5's words."""
+    new = [x for x in data.directions if not language_codes.fitting(known, *x)]
+    if new and vocabulary.forces_target:
+        raise UserError(
+            f"{data.vocabulary_from} has only {language_codes.in_words(known)}; for other directions, start from the "
+            "public model that it was converted from"
+        )
+    words = ["translate {} to {}:".format(*map(language_codes.name, x)) for x in new]
+    spelt = [vocabulary.with_prefixes({}).encode([text], source=True)[0][:-1].tolist() for text in words]
+    return vocabulary.with_prefixes({**known, **dict(zip(new, spelt, strict=True))}, vocabulary.forces_target)
+
+
+def learn_vocabulary(samples: Mapping[Direction, tuple[Filtered, Preprocessor]], data: Data) -> Vocabulary:
+    count = sum(len(sample.texts) for sample, _ in samples.values())
+    log.info("Learning %s word pieces from %s pairs", f"{data.vocab_size:,}", f"{count:,}")
     seen = Deduplicator()
     dropped = collections.Counter[str]()
 
     def lines() -> Iterator[str]:
-        for block in map(Filtered, chunks(sample.raw, _BLOCK_LINES), chunks(sample.texts, _BLOCK_LINES)):
-            sides, _ = preprocessor.rewrite(block, (data.source_lang, data.target_lang), seen, dropped)
-            yield from itertools.chain(*sides)
-        if dropped.total() == len(sample.texts):
+        for direction, (sample, preprocessor) in samples.items():
+            for block in map(Filtered, chunks(sample.raw, _BLOCK_LINES), chunks(sample.texts, _BLOCK_LINES)):
+                sides, _ = preprocessor.rewrite(block, direction, seen, dropped)
+                yield from itertools.chain(*sides)
+        if dropped.total() == count:
             raise UserError(f"nothing is left of {dropped.total():,} training pairs; dropped: {describe(dropped)}")
 
-    vocabulary = Vocabulary.learn(lines(), data.vocab_size, preprocessor.symbols)
-    if vocabulary.size < data.vocab_size:
-        log.warning("the corpus is too small for %d word pieces; it gives %d", data.vocab_size, vocabulary.size)
-    return vocabulary
+    symbols = list(dict.fromkeys(x for _, preprocessor in samples.values() for x in preprocessor.symbols))
+    tags = len({target for _, target in data.directions}) if data.is_multilingual else 0
+    vocabulary = Vocabulary.learn(lines(), data.vocab_size - tags, symbols)
+    if vocabulary.size + tags < data.vocab_size:
+        log.warning("the corpus is too small for %d word pieces; it gives %d", data.vocab_size, vocabulary.size + tags)
+    return vocabulary.with_tags(data.directions) if tags else vocabulary
 
 
 class WeightedRows(NamedTuple):
@@ -139,6 +159,7 @@ class WeightedRows(NamedTuple):
     rows: Iterable[Row]
     share: float = 1.0
     expected: int = 0  # rows, for the progress bar
+    writer: "PartWriter | None" = None  # in a multilingual part, that of their direction
 
 
 class PartWriter(NamedTuple):
@@ -151,8 +172,11 @@ class PartWriter(NamedTuple):
     preprocessor: Preprocessor
     classify: Classifier | None = None
 
+    def towards(self, direction: Direction) -> "PartWriter":
+        return self._replace(data=self.data.towards(direction), vocabulary=self.vocabulary.towards(direction))
+
     def write(self, name: str, languages: Sequence[str], groups: Sequence[WeightedRows]) -> dict[str, Any]:
-        """Returns the part's entry for the manifest."""
+        """Returns the part's entry for the manifest. A multilingual part has `SIDES` in place of languages."""
         dropped = collections.Counter(dict.fromkeys(REASONS, 0))
         pools = []
         read = 0
@@ -163,7 +187,9 @@ class PartWriter(NamedTuple):
             bar = stack.enter_context(progress.bar(name, total=total, unit=" lines", unit_scale=True))
             for group in groups:
                 before = writers[0].count
-                count, own = self._add(group, languages, writers, bar)
+                direction = group.writer.data.directions[0] if group.writer else ()
+                read_as = direction[1:] if name == "mono" else direction
+                count, own = (group.writer or self)._add(group, read_as or languages, writers, bar)
                 if writers[0].count == before:
                     raise UserError(
                         f"nothing is left of the {count:,} lines of {group.label} text; dropped: {describe(own)}"
@@ -171,6 +197,8 @@ class PartWriter(NamedTuple):
                 dropped.update(own)
                 read += count
                 pools.append({"name": group.label, "kept": writers[0].count - before, "share": group.share})
+                if direction:
+                    pools[-1]["direction"] = list(direction)
         digests = [writer.digest.hexdigest()[:16] for writer in writers]
         if len(pools) > 1:  # a run must not resume with other shares
             mixture = np.array([[pool["kept"], pool["share"]] for pool in pools], "<f8")
@@ -181,7 +209,7 @@ class PartWriter(NamedTuple):
             "kept": writers[0].count,
             "dropped": dict(dropped),
             "fingerprint": "-".join(digests),
-        } | ({"pools": pools} if len(pools) > 1 else {})
+        } | ({"pools": pools} if len(pools) > 1 or languages == SIDES else {})
 
     def _add(
         self, group: WeightedRows, languages: Sequence[str], writers: list[SentenceWriter], bar: Any
@@ -214,10 +242,13 @@ class PartWriter(NamedTuple):
         self, sides: list[list[str]], languages: Sequence[str], origins: np.ndarray, writers: list[SentenceWriter]
     ) -> dict[str, int]:
         sources = np.array([language == self.data.source_lang for language in languages])
-        encoded = [self.vocabulary.encode(lines, source) for lines, source in zip(sides, sources, strict=True)]
+        if len(sides) < len(writers):  # monolingual text, which as a source has a tag
+            sides, sources = sides * 2, np.array([True, False])
+        encoded = [self.vocabulary.encode(x, source, training=True) for x, source in zip(sides, sources, strict=True)]
         lengths = np.stack([side_lengths for _, side_lengths in encoded])
         too_long = lengths.max(0) > self.data.max_length
-        own = lengths - len(self.vocabulary.prefix) * sources[:, None]
+        forced = int(self.vocabulary.forces_target)
+        own = lengths - np.where(sources, len(self.vocabulary.prefix) - forced, forced)[:, None]
         keep = ~too_long & (own.max(0) <= self.data.max_ratio * own.min(0))
         for writer, (ids, side_lengths) in zip(writers, encoded, strict=True):
             writer.add(ids[np.repeat(keep, side_lengths)], side_lengths[keep])

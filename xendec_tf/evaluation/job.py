@@ -36,6 +36,7 @@ class EvaluationJob:
     learned: LearnedMetrics
     models: Sequence[Path]  # runs, or an export
     decoding: dict[str, Any]
+    direction: dict[str, Any]  # the codes that were given, as keywords of `Translator.load`
     checkpoint: str
     glossary: Path | None
     hypothesis: Path | None
@@ -66,7 +67,9 @@ class EvaluationJob:
 
     def run(self, opener: Opener) -> Assessment:
         """Every file is checked before the first line is translated."""
-        model = Translator.load(self.models, self.checkpoint, **self.decoding) if self.models else None
+        model = (
+            Translator.load(self.models, self.checkpoint, **self.direction, **self.decoding) if self.models else None
+        )
         if model and self.glossary:  # not the baseline, so that the same run there shows what the glossary does
             model.use_glossary(self.glossary)
         if model:
@@ -113,7 +116,8 @@ class EvaluationJob:
     def _baseline(self, folder: Path, text: EvaluationSet) -> Translator:
         if text.sources is None:
             raise UserError(f"--baseline={folder} is a folder, and a model needs --source to translate")
-        model = Translator.load(folder, self.checkpoint if translator.is_run(folder) else "best", **self.decoding)
+        checkpoint = self.checkpoint if translator.is_run(folder) else "best"
+        model = Translator.load(folder, checkpoint, **self.direction, **self.decoding)
         for own, wanted in (model.source_lang, text.source_lang), (model.target_lang, text.target_lang):
             if wanted and not languages.compatible(own, wanted, any_region=True):
                 raise UserError(f"the baseline {folder} translates {model.source_lang} to {model.target_lang}")

@@ -17,10 +17,10 @@ from xendec_tf.evaluation.bleu import normalise_tokenized
 from xendec_tf.formats import wmt
 from xendec_tf.placeholders import catalogues
 from xendec_tf.text import languages, reader
+from xendec_tf.text.languages import Direction
 
 log = logging.getLogger(__name__)
 
-Direction = tuple[str, str]  # the source and target languages; "" where one is not known
 _Rows = list[tuple[Any, list[str]]]  # each an id, and a source followed by its references
 
 
@@ -168,13 +168,13 @@ def _rows(file: formats.PairFile) -> _Rows:
 
 def from_prepared(folder: Path, direction: Direction, name: str | None = None) -> EvaluationSet:
     """`dev` or `test`. By default the test set, if there is one."""
-    corpus = Corpus(folder)
+    corpus = Corpus(folder).towards(*direction)
     stored = corpus.source_lang, corpus.target_lang
     if not (places := languages.places(direction, stored)):
         raise UserError(f"{folder} does not hold {direction[0]} and {direction[1]}, the languages of the model")
     name = name or ("test" if corpus.has("test") else "dev")
     if not corpus.has(name):
-        raise UserError(f"{folder} has no {name} set")
+        raise UserError(f"{folder} has no {name} set" + " for {} to {}".format(*direction) * corpus.is_multilingual)
     sides = corpus.evaluation_set(name)
     parts = {label: range(own.start, own.stop) for label, own in corpus.set_lines(name).items() if own.stop > own.start}
     sources, references = (sides[place] for place in places)

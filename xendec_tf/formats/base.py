@@ -19,6 +19,8 @@ _MAX_CODES = 1000  # that are remembered, so that memory stays flat
 class OtherLanguagesError(UserError):
     """A sound file that lacks the languages asked for. In a folder, it is passed over."""
 
+    found: Sequence[str] = ()  # the languages that it has
+
 
 @dataclasses.dataclass
 class Reading:
@@ -43,7 +45,9 @@ class Reading:
         names = sorted({name.strip()[:40] for name in found} - {""})
         listed = ", ".join(names if len(names) <= 40 else [*names[:40], "..."])
         wanted = " and ".join(self.columns or self.languages)
-        return OtherLanguagesError(f"{self.path} has no text in {wanted}; it has {listed or 'no language'}{advice}")
+        error = OtherLanguagesError(f"{self.path} has no text in {wanted}; it has {listed or 'no language'}{advice}")
+        error.found = names
+        return error
 
     def select(self, units: Iterable[Unit]) -> Iterator[Texts]:
         """The texts of the wanted languages, from each unit that has them all."""

@@ -140,8 +140,8 @@ def _batch_tokens(run: Run) -> int:
 class _PlacedEngine(RunEngine):
     """Searches on one device, whichever thread calls it."""
 
-    def __init__(self, network: Transformer, decoding: Decoding, device: str) -> None:
-        super().__init__([network], decoding)
+    def __init__(self, network: Transformer, run: Run, device: str) -> None:
+        super().__init__([network], decoding_of(run), run.vocabulary.forces_target)
         self._device = device
 
     def search(self, sources: list[Ids], width: int) -> list[list[Candidate]]:
@@ -162,9 +162,7 @@ def _translators(run: Run, network: Transformer, places: Sequence[str]) -> list[
             networks.append(blank_network(run.model, run.vocabulary.size))
             for name, weight in networks[-1].named_weights().items():
                 weight.assign(weights[name])
-    return [
-        Translator(run, _PlacedEngine(x, decoding_of(run), place)) for x, place in zip(networks, places, strict=True)
-    ]
+    return [Translator(run, _PlacedEngine(x, run, place)) for x, place in zip(networks, places, strict=True)]
 
 
 def _table_rows(

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from xendec_tf.core.errors import UserError
@@ -11,6 +12,7 @@ from xendec_tf.inference import translate_file
 from xendec_tf.inference.translation_memory import TranslationMemory
 from xendec_tf.inference.translator import Translator
 from xendec_tf.text import languages, reader
+from xendec_tf.text.languages import Direction
 
 log = logging.getLogger(__name__)
 
@@ -32,47 +34,44 @@ def check_places(source: Path, output: Path | None, in_place: bool) -> None:
 class Project:
     """Opens every catalogue at once, so that a damaged one is refused before any is written."""
 
-    def __init__(self, source: Path, output: Path | None, translator: Translator) -> None:
-        self._translator = translator
-        self._languages = translator.source_lang, translator.target_lang
+    def __init__(self, source: Path, output: Path | None, translators: Mapping[Direction, Translator]) -> None:
+        self._translators = translators
         self._filled = filling.Filled()
         self._written = 0
         found = readers.files_below(source) if source.is_dir() else [source]
         catalogues = {path.resolve(): path for path in reversed(found) if filling.is_catalogue(path)}  # links once
         self._states = {path: _state(path) for path in sorted(catalogues.values())}
-        self._drafts = {path: draft for path in self._states if (draft := self._open(path, source))}
-        own = [path for path in self._drafts if path == source or self._is_own(path, source)]
-        if own:
-            translator.memory = TranslationMemory.read(own, self._languages, quiet=True).over(translator.memory)
-        elif output:  # a language's first translation starts from the templates
-            own = list(self._drafts)
+        drafts = {path: each for path in self._states if (each := self._open(path, source))}
+        own = {
+            path: languages.choose(fitting)
+            for path, each in drafts.items()
+            if (fitting := [x for x, draft in each.items() if _is_own(path, source, draft, x[1])])
+        }
+        for direction in set(own.values()):
+            paths = [path for path in own if own[path] == direction]
+            translator = translators[direction]
+            translator.memory = TranslationMemory.read(paths, direction, quiet=True).over(translator.memory)
+        if output and not own:  # a language's first translation starts from the templates
+            own = {path: languages.choose(each) for path, each in drafts.items()}
         if not own:
-            raise UserError(
-                f"{source} holds no .po or XLIFF file for {translator.target_lang}; templates need --output"
-            )
+            targets = ", ".join(dict.fromkeys(target for _, target in translators))
+            raise UserError(f"{source} holds no .po or XLIFF file for {targets}; templates need --output")
+        self._drafts = {path: (drafts[path][x], translators[x]) for path, x in own.items()}
         self._in_place = output is None
         self.destinations = {path: _as_po(output / path.relative_to(source)) if output else path for path in own}
 
-    def _open(self, path: Path, source: Path) -> filling.Draft | None:
+    def _open(self, path: Path, source: Path) -> dict[Direction, filling.Draft]:
         try:
-            return filling.open_draft(path, self._languages, revises=self._translator.min_match < 1)
+            return translate_file.open_drafts(path, self._translators)
         except OtherLanguagesError:
             if path == source:
                 raise
-            return None
-
-    def _is_own(self, path: Path, source: Path) -> bool:
-        """A catalogue that states no language may have it in its path, as `de/app.po` and `messages.de.xlf` do."""
-        if not self._drafts[path].is_template:
-            return True
-        names = re.split(r"[/.]", str(source.resolve().name / path.relative_to(source)))
-        named = any(languages.compatible(name, self._languages[1]) for name in names if name)
-        return named and reader.suffix(path) != ".pot"
+            return {}
 
     def fill(self, path: Path) -> bytes | None:
         """None if there is nothing to write."""
         before = self._filled.total
-        content = translate_file.fill(self._drafts.pop(path), self._translator, self._filled)
+        content = translate_file.fill(*self._drafts.pop(path), self._filled)
         if self._in_place and self._filled.total == before:
             return None
         self._written += 1
@@ -87,7 +86,15 @@ class Project:
         others = len(self._states) - len(self.destinations)
         passed_over = f", and passed over {others:,} templates or catalogues of other languages" if others else ""
         log.info("Wrote %s of %s catalogues%s", f"{self._written:,}", f"{len(self.destinations):,}", passed_over)
-        translate_file.report(self._filled, self._translator)
+        translate_file.report(self._filled, max(self._translators.values(), key=lambda x: len(x.memory)))
+
+
+def _is_own(path: Path, source: Path, draft: filling.Draft, language: str) -> bool:
+    """A catalogue that states no language may have it in its path, as `de/app.po` and `messages.de.xlf` do."""
+    if path == source or not draft.is_template:
+        return True
+    names = re.split(r"[/.]", str(source.resolve().name / path.relative_to(source)))
+    return reader.suffix(path) != ".pot" and any(languages.compatible(name, language) for name in names if name)
 
 
 def _state(path: Path) -> tuple[int, int, int]:

@@ -11,7 +11,7 @@ import queue
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -21,8 +21,10 @@ from xendec_tf.core import progress
 from xendec_tf.core.errors import UserError
 from xendec_tf.core.records import Translation, count_doubts, summarise_doubts
 from xendec_tf.formats import filling, readers, wmt
+from xendec_tf.formats.base import OtherLanguagesError
 from xendec_tf.inference.translator import Translator
-from xendec_tf.text import reader
+from xendec_tf.text import languages, reader
+from xendec_tf.text.languages import Direction
 
 log = logging.getLogger(__name__)
 
@@ -97,12 +99,29 @@ def translate_lines(job: TranslateJob, load: Callable[[], Translator]) -> Iterat
         log.info("%s", summarise_doubts(doubts, origins.total()))
 
 
-def fill_catalogue(path: Path, translator: Translator) -> bytes:
+def open_drafts(path: Path, translators: Mapping[Direction, Translator]) -> dict[Direction, filling.Draft]:
+    """The catalogue in each direction that it allows. One that leaves its source open is English, as gettext's are."""
+    drafts = {}
+    for direction, translator in translators.items():
+        try:
+            drafts[direction] = filling.open_draft(path, direction, revises=translator.min_match < 1)
+        except OtherLanguagesError:
+            if len(translators) == 1:
+                raise
+    if not drafts:
+        raise OtherLanguagesError(
+            f"{path} is in other languages; the model translates {languages.in_words(translators)}"
+        )
+    return {x: drafts[x] for x in languages.fitting(drafts, "en")} or drafts
+
+
+def fill_catalogue(path: Path, translators: Mapping[Direction, Translator]) -> bytes:
     """The catalogue, with what it lacked translated."""
-    draft = filling.open_draft(path, (translator.source_lang, translator.target_lang), translator.min_match < 1)
+    drafts = open_drafts(path, translators)
+    direction = languages.choose(drafts)
     filled = filling.Filled()
-    content = fill(draft, translator, filled)
-    report(filled, translator)
+    content = fill(drafts[direction], translators[direction], filled)
+    report(filled, translators[direction])
     return content
 
 

@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
+import importlib.util
 import logging
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,7 @@ from xendec_tf.inference.leanings import Scored
 from xendec_tf.inference.leverage import MIN_MATCH, Leverage
 from xendec_tf.inference.pipeline import Hypothesis, Pipeline
 from xendec_tf.inference.translation_memory import TranslationMemory
-from xendec_tf.placeholders.glossary import Terms
+from xendec_tf.placeholders.glossary import Glossary, Terms
 from xendec_tf.placeholders.processor import SpanCounts
 from xendec_tf.storage import export_folder, run_folder
 from xendec_tf.storage.export_folder import Export
@@ -50,17 +51,14 @@ class Translator:
     """
 
     def __init__(self, run: Run | Export, network: "Transformer | Engine", tries_again: bool = True) -> None:
-        if not isinstance(network, Engine):
-            from xendec_tf.inference.tensorflow_engines import RunEngine
-
-            network = RunEngine([network], decoding_of(run))
+        network = _as_engine(run, network)
         self.source_lang = run.source_lang
         self.target_lang = run.target_lang
         self.data_dir = run.data_dir
         self.beam_size = run.decoding.beam_size
         self.protects = run.processor.protection is not None
         self.memory = (
-            TranslationMemory.load(run.folder) if isinstance(run, Export) and run.memory else TranslationMemory()
+            TranslationMemory.load(run.memory_folder) if isinstance(run, Export) and run.memory else TranslationMemory()
         )
         self.memory_matches = 0
         self.min_match = MIN_MATCH
@@ -94,8 +92,14 @@ class Translator:
         cls, run_dir: Folder | Sequence[Folder], checkpoint: str | int = "best", **decoding: Any
     ) -> dict[Direction, "Translator"]:
         """As `load`, with a translator for each (source, target). They share the weights."""
-        run, engine = load_engine(_paths(run_dir), checkpoint, **decoding)
-        return {direction: cls(run.towards(*direction), engine) for direction in run.directions}
+        return cls.of_each_direction(*load_engine(_paths(run_dir), checkpoint, **decoding))
+
+    @classmethod
+    def of_each_direction(
+        cls, run: Run | Export, network: "Transformer | Engine", tries_again: bool = True
+    ) -> dict[Direction, "Translator"]:
+        engine = _as_engine(run, network)
+        return {direction: cls(run.towards(*direction), engine, tries_again) for direction in run.directions}
 
     @functools.cached_property
     def _pipeline(self) -> Pipeline:
@@ -268,6 +272,14 @@ class Translator:
         )
 
 
+def _as_engine(run: Run | Export, network: "Transformer | Engine") -> Engine:
+    if isinstance(network, Engine):
+        return network
+    from xendec_tf.inference.tensorflow_engines import RunEngine
+
+    return RunEngine([network], decoding_of(run), run.vocabulary.forces_target)
+
+
 def _paths(folders: Folder | Sequence[Folder]) -> list[Path]:
     return [Path(x) for x in ([folders] if isinstance(folders, str | os.PathLike) else folders)]
 
@@ -282,11 +294,44 @@ def _column(sentences: Iterable[Any]) -> np.ndarray:
     return np.fromiter(sentences, object)
 
 
-def locate(path: Path) -> Path:
-    """The run folder, or the version of an export, that `path` stands for."""
+def read_glossaries(path: Path | None, directions: Sequence[Direction]) -> dict[Direction, dict[str, str]]:
+    """The terms of each direction that the glossary holds."""
+    if not path:
+        return {}
+    from xendec_tf.formats import read_terms
+    from xendec_tf.formats.directions import by_direction
+
+    return {
+        direction: Glossary({a: b for x in reversed(own) for a, b in read_terms(x, direction).items()}).terms
+        for direction, own in by_direction([path], directions).items()
+    }
+
+
+def use_files(translators: Mapping[Direction, Translator], glossary: Path | None, memory: Sequence[Path]) -> None:
+    """Gives each translator the terms and the human translations of its direction."""
+    for direction, terms in read_glossaries(glossary, list(translators)).items():
+        translators[direction].use_glossary(terms)
+    if memory:
+        from xendec_tf.formats.directions import by_direction
+
+        for direction, paths in by_direction(memory, list(translators)).items():
+            translators[direction].use_memory(*paths)
+
+
+def locate(path: Path, needs_run: bool = False) -> Path:
+    """The run folder, or the version of an export, that `path` stands for.
+
+    A build's folder stands for its fastest export that can run here, or for its run.
+    """
+    if (path / export_folder.BUILD).is_file():
+        usable = export_folder.IN_BUILD[0 if importlib.util.find_spec("ctranslate2") else 1 :]
+        exports = [] if needs_run else [export_folder.find_version(path / name) for name in usable]
+        if not (any(exports) or is_run(path / "run")):
+            raise UserError(f"{path} holds a build that has no model yet; run its command again to finish it")
+        return next(filter(None, exports), path / "run")
     found = path if is_run(path) else export_folder.find_version(path)
     if found is None:
-        raise UserError(f"{path} is not a run folder or an export: it has no run.json or xendec.json")
+        raise UserError(f"{path} is not a run folder, an export or a build: it has no run.json or xendec.json")
     return found
 
 
@@ -297,7 +342,8 @@ def is_run(path: Path) -> bool:
 def load_engine(paths: Sequence[Path], checkpoint: str | int, **decoding: Any) -> tuple[Run | Export, Engine]:
     if not paths:
         raise UserError("name a run folder or an export")
-    if exports := [path for path in map(locate, paths) if not is_run(path)]:
+    paths = [locate(path, needs_run=len(paths) > 1 or checkpoint != "best") for path in paths]
+    if exports := [path for path in paths if not is_run(path)]:
         if len(paths) > 1:
             raise UserError(f"{exports[0]} is an export, and an ensemble is made of run folders")
         if checkpoint != "best":
@@ -307,7 +353,7 @@ def load_engine(paths: Sequence[Path], checkpoint: str | int, **decoding: Any) -
     from xendec_tf.inference import tensorflow_engines
 
     run, networks = tensorflow_engines.open_runs(paths, checkpoint, **decoding)
-    return run, tensorflow_engines.RunEngine(networks, decoding_of(run))
+    return run, tensorflow_engines.RunEngine(networks, decoding_of(run), run.vocabulary.forces_target)
 
 
 def _load_export(export: Export, overrides: dict[str, Any]) -> tuple[Export, Engine]:

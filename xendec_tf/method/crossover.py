@@ -4,6 +4,7 @@ P is the first parent and M the second. Sources are [B, I], targets [B, J] and a
 """
 
 import dataclasses
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from xendec_tf import noise
 from xendec_tf.core import errors, rows
-from xendec_tf.core.batch import Lengths, Packed, Pairs
+from xendec_tf.core.batch import Lengths, Packed, Pairs, Tagged
 from xendec_tf.core.randomness import Key
 from xendec_tf.mixture import Example, Label, Mixture, Prediction
 
@@ -109,7 +110,22 @@ class Crossover:
 def source_shares(first: Packed, second: Packed, take_second: tf.Tensor) -> Both:
     """a_P and a_M of Equation 4. Where one source has ended, the other gives the piece."""
     from_second = rows.is_real(second) & (take_second | ~rows.is_real(first))
-    return Both(tf.cast(rows.is_real(first) & ~from_second, tf.float32), tf.cast(from_second, tf.float32))
+    given = Both(tf.cast(rows.is_real(first) & ~from_second, tf.float32), tf.cast(from_second, tf.float32))
+    return _with_blended_tags(first, second, given) if isinstance(first, Tagged) else given
+
+
+def _with_blended_tags(first: Tagged, second: Tagged, given: Both) -> Both:
+    """The draw passes over the tags. Each gets its parent's share of the rest of the source."""
+    is_tag = (first.tags > 0) | (second.tags > 0)
+    shares = _sentence_shares(first, second, given, tf.maximum(first.segments, second.segments))
+    return Both(*(tf.where(is_tag, share, own) for share, own in zip(shares, given, strict=True)))
+
+
+def _sentence_shares(first: Tagged, second: Tagged, given: Both, segments: tf.Tensor) -> Both:
+    """At each position of `segments`, each parent's share of that slot's source, less its tags."""
+    counted = tf.maximum(first.segments, second.segments) * tf.cast(tf.equal(first.tags + second.tags, 0), tf.int32)
+    within = tf.cast(rows.same_sentence(segments, counted), tf.float32)
+    return normalised(Both(*(tf.reduce_sum(within * share[:, None, :], -1) for share in given)))
 
 
 def target_shares(first: Packed, second: Packed, alignments: Both, given: Both) -> Both:
@@ -134,6 +150,17 @@ def input_shares(first: Packed, second: Packed, shares: Both) -> Both:
     )
 
 
+def _larger_parent_alone(sources: tuple[Tagged, Tagged], targets: Sequence[Packed], given: Both, fed: Both) -> Both:
+    """In place of the shares `fed`, where the target languages differ: the decoder reads one language at a time."""
+    segments = tf.maximum(targets[0].segments, targets[1].segments)
+    first, second = (
+        tf.reduce_max(tf.where(rows.same_sentence(segments, x.segments), x.tags[:, None, :], 0), -1) for x in sources
+    )
+    shares = _sentence_shares(*sources, given, segments)
+    alone = source_shares(targets[0], targets[1], shares.second > shares.first)
+    return Both(*(tf.where(first != second, own, blend) for own, blend in zip(alone, fed, strict=True)))
+
+
 def mix(first: Packed, second: Packed, shares: Both) -> Mixture:
     """A sentence as long as the longer parent."""
     return Mixture((first.ids, second.ids), tuple(shares), tf.maximum(first.segments, second.segments), first.positions)
@@ -152,9 +179,12 @@ def offspring(
     A parent's label is `trust` times its prediction, plus 1 - `trust` times its smoothed target.
     """
     inputs = rows.decoder_input(first.target), rows.decoder_input(second.target)
+    fed = input_shares(*inputs, shares)
+    if isinstance(first.source, Tagged):
+        fed = _larger_parent_alone((first.source, second.source), inputs, given, fed)
     return Example(
         source=mix(first.source, second.source, given),
-        decoder_input=mix(*inputs, input_shares(*inputs, shares)),
+        decoder_input=mix(*inputs, fed),
         labels=(
             Label(first.target.ids, shares.first, predictions[0], trust),
             Label(second.target.ids, shares.second, predictions[1], trust),

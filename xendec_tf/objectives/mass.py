@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from xendec_tf import noise
 from xendec_tf.core import rows
-from xendec_tf.core.batch import Lengths, Packed, Pairs
+from xendec_tf.core.batch import Lengths, Packed, Pairs, Tagged
 from xendec_tf.core.randomness import Key
 from xendec_tf.method import crossover
 from xendec_tf.method.learner import Learner
@@ -38,4 +38,6 @@ def _span(u: Packed, key: Key) -> tf.Tensor:
     half = tf.maximum(1, length // 2)
     draw = rows.for_sentence(key.uniform(tf.shape(u.ids)), u.segments)
     start = tf.cast(draw * tf.cast(length - half + 1, tf.float32), tf.int32)
+    if isinstance(u, Tagged):
+        start += rows.count_in_sentence(u.tags > 0, u.segments)
     return rows.is_word(u) & (u.positions >= start) & (u.positions < start + half)

@@ -3,20 +3,21 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from xendec_tf import formats
 from xendec_tf.core import files
 from xendec_tf.core.errors import UserError
+from xendec_tf.formats.directions import by_direction
 from xendec_tf.inference import ctranslate_engine, tensorflow_engines
 from xendec_tf.inference.translation_memory import TranslationMemory
+from xendec_tf.inference.translator import read_glossaries
 from xendec_tf.layers.transformer import Transformer
-from xendec_tf.placeholders.glossary import Glossary
 from xendec_tf.serving import ctranslate, saved_model
 from xendec_tf.storage import export_folder
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text.languages import Direction
 
 log = logging.getLogger(__name__)
 
@@ -45,23 +46,22 @@ def export(
         dataclasses.replace(run, folder=output_dir).write_weights_only(run.network(checkpoint))
         return output_dir
     run, networks = tensorflow_engines.open_runs(run_dirs, checkpoint, **decoding)
-    languages = run.source_lang, run.target_lang
-    terms = Glossary(formats.read_terms(glossary, languages) if glossary else {})
-    pairs = TranslationMemory.read(memory, languages) if memory else None
+    terms = read_glossaries(glossary, run.directions)
+    pairs = {x: TranslationMemory.read(own, x) for x, own in by_direction(memory, run.directions).items()}
     if format == "ctranslate2":
         ctranslate_engine.require_library()
         write = functools.partial(ctranslate.write, quantization=quantization)
     else:
-        write = functools.partial(saved_model.write, glossary=terms, memory=pairs)
+        write = functools.partial(saved_model.write, glossaries=terms, memories=pairs)
         if run.processor.moses and pairs:
             raise UserError(
                 "this SavedModel would take tokenised text, which no memory matches; use translate --memory"
             )
         if run.processor.moses:
             log.info("This run reads Moses-tokenised text, so its signature is tokenized_translate, with no default")
-    version = publish(run, networks, output_dir, write, terms.terms, pairs)
-    if pairs:
-        log.info("The export holds %s pairs of the memory, which anyone who has it can read", f"{len(pairs):,}")
+    version = publish(run, networks, output_dir, write, terms, pairs)
+    if count := sum(map(len, pairs.values())):
+        log.info("The export holds %s pairs of the memory, which anyone who has it can read", f"{count:,}")
     return version
 
 
@@ -70,8 +70,8 @@ def publish(
     networks: Sequence[Transformer],
     output_dir: Path,
     write: Writer,
-    glossary: dict[str, str] | None = None,
-    memory: TranslationMemory | None = None,
+    glossaries: Mapping[Direction, dict[str, str]] = {},
+    memories: Mapping[Direction, TranslationMemory] = {},
 ) -> Path:
     """Writes the next version. It gets its number only when whole, so a watching server never loads half of it."""
     if (output_dir / export_folder.DESCRIPTION).exists():
@@ -83,7 +83,9 @@ def publish(
         version = output_dir / str(max(numbers, default=0) + 1)
         with files.staging(version) as folder:
             write(run, networks, folder)
-            if memory:
-                memory.save(folder)
-            export_folder.describe(run, folder, glossary or {}, bool(memory))
+            for direction, memory in memories.items():
+                place = export_folder.memory_folder(folder, direction) if len(run.directions) > 1 else folder
+                place.mkdir(parents=True, exist_ok=True)
+                memory.save(place)
+            export_folder.describe(run, folder, glossaries, memories)
     return version

@@ -1,6 +1,7 @@
 """A SavedModel for stock TF Serving: text in, text out, with no Python and no XLA in the graph."""
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,13 +20,16 @@ from xendec_tf.placeholders.glossary import Glossary
 from xendec_tf.placeholders.graph_string_ops import GraphStringOps
 from xendec_tf.placeholders.processor import PlaceholderProcessor
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text import languages
 from xendec_tf.text.graph import SPACES, GraphText, compose
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.vocabulary import STRAY_BYTE
 
 _BATCH = 64  # segments; one text may hold thousands
 _INPUTS = {"translate": ["text"], "n_best": ["text"], "score": ["source", "target"]}  # of each signature
 
 _Found = tuple[tf.Tensor, tf.Tensor]  # translations and their scores, [B, K]
+_Outputs = dict[str, tf.Tensor]
 
 
 class GraphMemory(tf.Module):
@@ -62,34 +66,34 @@ def _hashes(strings: tf.Tensor) -> tf.Tensor:
 class _Signatures:
     """Text handling round the module's `search` and `force`, which take ids. `Translator` calls those two directly."""
 
-    def __init__(self, run: Run, module: tf.Module, glossary: Glossary | None) -> None:
+    def __init__(self, run: Run, module: tf.Module, glossary: Glossary, memory: GraphMemory | None) -> None:
         self._module = module
+        self._memory = memory
+        self._encode_sources = functools.partial(module.text.encode, prefix=run.vocabulary.prefix)
         self._decoding = run.decoding
         self._segmenter = Segmenter(
             dataclasses.replace(run, processor=dataclasses.replace(run.processor, moses=False)),
             PlaceholderProcessor(rules_of(run), glossary, GraphStringOps()),
-            lambda sources: module.text.encode(sources, run.decoding.max_length).cut,
+            lambda sources: self._encode_sources(sources, run.decoding.max_length).cut,
         )
         # One graph serves both `translate` and `n_best`.
         specs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.int32)]
-        self._best = tf.function(
-            self._with_memory if module.memory else self._first_n, input_signature=specs, autograph=False
-        )
+        self._best = tf.function(self._with_memory if memory else self._first_n, input_signature=specs, autograph=False)
 
-    def translate(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
+    def translate(self, text: tf.Tensor) -> _Outputs:
         translation, score = (tf.ensure_shape(x[:, 0], [None]) for x in self._best(text, 1))
         return {"translation": translation, "score": score}
 
-    def n_best(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
+    def n_best(self, text: tf.Tensor) -> _Outputs:
         beam = self._decoding.beam_size
         translations, scores = (tf.ensure_shape(x, [None, beam]) for x in self._best(text, beam))
         return {"translations": translations, "scores": scores}
 
-    def score(self, source: tf.Tensor, target: tf.Tensor) -> dict[str, tf.Tensor]:
+    def score(self, source: tf.Tensor, target: tf.Tensor) -> _Outputs:
         def scored() -> tf.Tensor:
             sources = self._segmenter.unsplit(source, self._segmenter.run.source_lang)
             targets = self._segmenter.unsplit(target, self._segmenter.run.target_lang)
-            x = self._module.text.encode(sources, self._decoding.max_length)
+            x = self._encode_sources(sources, self._decoding.max_length)
             y = self._module.text.encode(targets, self._decoding.longest_target, source=False)
             whole = tf.debugging.assert_equal(x.cut | y.cut, False, "a pair is too long to score; split it")
             with tf.control_dependencies([whole]):
@@ -102,7 +106,8 @@ class _Signatures:
 
     def _with_memory(self, texts: tf.Tensor, n: tf.Tensor) -> _Found:
         """A match is searched as a blank, so its score is 0."""
-        matched, human = self._module.memory.lookup(texts)
+        assert self._memory
+        matched, human = self._memory.lookup(texts)
         translations, scores = self._first_n(tf.where(matched, "", texts), n)
         return tf.where(matched[:, None], human[:, None], translations), scores
 
@@ -118,7 +123,7 @@ class _Signatures:
 
     def _search(self, sources: tf.Tensor) -> _Found:
         """A blank source gets blank translations. A place that no hypothesis filled gets the best."""
-        ids, lengths, _ = self._module.text.encode(sources, self._decoding.longest_target)
+        ids, lengths, _ = self._encode_sources(sources, self._decoding.longest_target)
         filled = tf.where(lengths > 1)
         shape = tf.stack([tf.size(sources), self._decoding.beam_size])
 
@@ -136,6 +141,38 @@ class _Signatures:
             )
 
         return tf.cond(tf.size(filled) > 0, translated, lambda: (tf.fill(shape, ""), tf.zeros(shape)))
+
+
+def _routes(run: Run) -> dict[Direction, list[str]]:
+    """The directions that the graph holds, each with the values of `target_lang` that ask for it.
+
+    A value is a direction, as de-fr, or a target alone where the model needs no source language. A protected text is
+    then handled as if it were in the target language, so its numbers stay as they are written.
+    """
+    routes = {direction: [languages.label(direction)] for direction in run.directions}
+    for target in languages.listed(run.target_lang):
+        into = [x for x in run.directions if x[1] == target]
+        if len(into) == 1:
+            routes[into[0]].append(target)
+        elif len({tuple(run.vocabulary.towards(x).prefix) for x in into}) == 1:
+            routes[target, target] = [target]
+    return routes
+
+
+def _routed(methods: Sequence[tuple[list[str], Callable[..., _Outputs]]], *inputs: tf.Tensor) -> _Outputs:
+    """Gives each method the rows whose target language, the last input, is one of its names."""
+    *columns, asked = inputs
+    masks = [tf.reduce_any(asked[:, None] == tf.constant(names), 1) for names, _ in methods]
+    listed = ", ".join(sorted(name for names, _ in methods for name in names))
+    checks = [
+        tf.debugging.assert_equal(tf.reduce_any(masks, 0), True, f"each target_lang must be one of {listed}"),
+        tf.debugging.assert_equal(tf.size(asked), tf.size(columns[0]), "give one target_lang for each text"),
+    ]
+    with tf.control_dependencies(checks):
+        rows = [tf.cast(tf.where(mask)[:, 0], tf.int32) for mask in masks]
+    answers = [method(*(tf.gather(x, own) for x in columns)) for (_, method), own in zip(methods, rows, strict=True)]
+    order = tf.math.invert_permutation(tf.concat(rows, 0))
+    return tf.nest.map_structure(lambda *parts: tf.gather(tf.concat(parts, 0), order), *answers)
 
 
 def _in_batches(search: Callable[[tf.Tensor], _Found], sources: tf.Tensor) -> _Found:
@@ -156,34 +193,46 @@ def write(
     run: Run,
     networks: Sequence[Transformer],
     folder: Path,
-    glossary: Glossary | None = None,
-    memory: TranslationMemory | None = None,
+    glossaries: Mapping[Direction, dict[str, str]] = {},
+    memories: Mapping[Direction, TranslationMemory] = {},
 ) -> None:
-    engine = RunEngine(networks, decoding_of(run))
+    engine = RunEngine(networks, decoding_of(run), run.vocabulary.forces_target)
     module = tf.Module()
     # A Session, and so TF Serving, finds only the variables that are tracked as TensorFlow's own.
     module.weights = [weight for network in networks for weight in network.named_weights().values()]
     module.search = engine.searcher(run.decoding.beam_size)
     module.force = engine.force
     module.text = GraphText(run.vocabulary)
-    module.memory = GraphMemory(memory) if memory else None
+    graph_memories = {direction: GraphMemory(memory) for direction, memory in memories.items() if memory}
+    module.memories = list(graph_memories.values())
 
-    methods = _Signatures(run, module, glossary)
-    signatures, inputs = {}, {}
+    def handler(direction: Direction) -> _Signatures:
+        source, target = direction
+        vocabulary = run.vocabulary.towards(("", target))  # it holds unless the source has a prefix of its own
+        own = dataclasses.replace(run, source_lang=source, target_lang=target, vocabulary=vocabulary)
+        return _Signatures(own, module, Glossary(glossaries.get(direction, {})), graph_memories.get(direction))
+
+    multilingual = len(run.directions) > 1
+    handlers = [(names, handler(direction)) for direction, names in _routes(run).items()]
+    signatures, requests = {}, {}
     for method, names in _INPUTS.items():
         name = "serving_default" if method == "translate" else method
         if run.processor.moses:  # it cannot run in a graph, so a client that sends raw text must find no signature
             name = f"tokenized_{method}"
-        specs = [tf.TensorSpec([None], tf.string, x) for x in names]
-        signatures[name] = tf.function(getattr(methods, method), input_signature=specs, autograph=False)
-        inputs[name] = names
+        methods = [(codes, getattr(each, method)) for codes, each in handlers]
+        requests[name] = dict.fromkeys(names, _SENTENCES)
+        if multilingual:
+            requests[name]["target_lang"] = methods[0][0][:1] * len(_SENTENCES)
+        specs = [tf.TensorSpec([None], tf.string, x) for x in requests[name]]
+        function = functools.partial(_routed, methods) if multilingual else methods[0][1]
+        signatures[name] = tf.function(function, input_signature=specs, autograph=False)
     # TensorFlow reads [ and * in a path as a pattern while it saves, so it saves through a link with a plain name.
     with tempfile.TemporaryDirectory() as elsewhere:
         link = Path(elsewhere) / "model"
         link.symlink_to(folder.resolve())
         try:
             tf.saved_model.save(module, str(link), signatures)
-            write_warmup_requests(link, inputs)
+            write_warmup_requests(link, requests)
         except tf.errors.OpError as error:
             cause = error.message.rpartition("; ")[2].strip()  # after the link's path
             raise UserError(f"cannot write the export in {folder.parent}: {cause}") from None
@@ -201,15 +250,15 @@ def _field(number: int, content: bytes) -> bytes:
     return bytes([*head, size]) + content
 
 
-def write_warmup_requests(folder: Path, signatures: Mapping[str, Sequence[str]]) -> None:
-    """Requests that TF Serving replays on loading. `signatures` gives the names of each one's inputs.
+def write_warmup_requests(folder: Path, requests: Mapping[str, Mapping[str, Sequence[str]]]) -> None:
+    """Requests that TF Serving replays on loading. `requests` gives each signature's inputs.
 
     They are PredictionLog messages, encoded here because tensorflow-serving-api pins an older TensorFlow.
     """
     (folder / "assets.extra").mkdir()
-    tensor = tf.make_tensor_proto(_SENTENCES).SerializeToString()
     with tf.io.TFRecordWriter(str(folder / "assets.extra" / "tf_serving_warmup_requests")) as writer:
-        for signature, names in signatures.items():
+        for signature, columns in requests.items():
+            tensors = {name: tf.make_tensor_proto(x).SerializeToString() for name, x in columns.items()}
             model_spec = _field(1, _field(3, signature.encode()))
-            inputs = b"".join(_field(2, _field(1, name.encode()) + _field(2, tensor)) for name in names)
+            inputs = b"".join(_field(2, _field(1, name.encode()) + _field(2, x)) for name, x in tensors.items())
             writer.write(_field(6, _field(1, model_spec + inputs)))  # predict_log.request

@@ -2,18 +2,23 @@
 
 import dataclasses
 import zlib
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from xendec_tf.core import files, runtime
 from xendec_tf.core.errors import DamagedError, UserError
 from xendec_tf.storage.run_folder import Run, StoredModel, load_vocabulary
+from xendec_tf.text import languages
 from xendec_tf.text import vocabulary as vocabularies
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.vocabulary import Vocabulary
 
 FORMAT = 4
 DESCRIPTION = "xendec.json"
 GRAPH = "saved_model.pb"
+BUILD = "build.json"
+IN_BUILD = "export_ctranslate2", "export"  # the exports of a build, the fastest first
 
 # The ops that an export of any format may hold. None of them reaches a file, the network or Python.
 _OPS = """
@@ -52,6 +57,19 @@ class Export(StoredModel):
     data_dir: str = ""  # format 1 has none
     glossary: dict[str, str] = dataclasses.field(default_factory=dict)  # built in at export
     memory: bool = False  # whether the folder holds a translation memory
+    # A multilingual export has those two for each direction, by its `languages.label`.
+    glossaries: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    memories: tuple[str, ...] = ()
+
+    def towards(self, source_lang: str = "", target_lang: str = "") -> Self:
+        own = super().towards(source_lang, target_lang)
+        name = languages.label(own.directions[0])
+        glossary = self.glossaries.get(name, self.glossary)
+        return dataclasses.replace(own, glossary=glossary, memory=self.memory or name in self.memories)
+
+    @property
+    def memory_folder(self) -> Path:
+        return memory_folder(self.folder, self.directions[0]) if self.memories else self.folder
 
     @classmethod
     def open(cls, version: Path) -> "Export":
@@ -66,14 +84,28 @@ class Export(StoredModel):
         return files.typed(stored | fields, cls, version / DESCRIPTION)
 
 
-def describe(run: Run, folder: Path, glossary: dict[str, str], memory: bool = False) -> None:
+def memory_folder(version: Path, direction: Direction) -> Path:
+    """In a multilingual export."""
+    return version / "memories" / languages.label(direction)
+
+
+def describe(
+    run: Run, folder: Path, glossaries: Mapping[Direction, dict[str, str]], memories: Collection[Direction]
+) -> None:
     """Writes what `Export.open` reads, once all other files are there."""
     (folder / vocabularies.FILE_NAME).write_bytes(run.vocabulary.model)
-    text = "tokenised by Moses" if run.processor.moses else "raw"
-    own: dict[str, Any] = {"text": text, "glossary": glossary, "memory": memory}
-    if run.vocabulary.one_way:  # for a program that feeds the export word pieces
+    own: dict[str, Any] = {"text": "tokenised by Moses" if run.processor.moses else "raw"}
+    # For a program that feeds the export word pieces.
+    prefixes = {languages.label(x): run.vocabulary.pieces(run.vocabulary.towards(x).prefix) for x in run.directions}
+    if run.vocabulary.one_way:
         (folder / "source_vocabulary.model").write_bytes(run.vocabulary.source_model)
-        own["source_prefix"] = run.vocabulary.pieces(run.vocabulary.prefix)
+    if len(run.directions) > 1:
+        own["glossaries"] = {languages.label(x): terms for x, terms in glossaries.items()}
+        own |= {"memories": list(map(languages.label, memories)), "source_prefixes": prefixes}
+    else:
+        own |= {"glossary": glossaries.get(run.directions[0], {}), "memory": bool(memories)}
+        if run.vocabulary.one_way or run.vocabulary.prefixes:
+            (own["source_prefix"],) = prefixes.values()
     own["crc32"] = {name: _crc32(path) for name, path in _model_files(folder).items()}
     files.write_json(folder / DESCRIPTION, {"format": FORMAT, **run.describe(), **own})
 

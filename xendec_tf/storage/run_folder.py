@@ -27,7 +27,7 @@ if TYPE_CHECKING:  # a run is opened without TensorFlow
     from xendec_tf.layers.config import Model
     from xendec_tf.layers.transformer import Transformer
 
-FORMAT = 3
+FORMAT = 4  # it adds a vocabulary's directions. A run without them is written as format 3
 DESCRIPTION, CONFIG, EVENTS = "run.json", "config.gin", "tensorboard"
 REVERSE_SHARE = "Batching.reverse_share"  # the one setting of training that matters later: above 0, both directions
 
@@ -43,15 +43,18 @@ class StoredModel:
     target_lang: str
     processor: TextProcessor
 
+    def __post_init__(self) -> None:
+        if len(self.directions) == 1:
+            object.__setattr__(self, "vocabulary", self.vocabulary.towards(self.directions[0]))
+
     @property
     def directions(self) -> list[Direction]:
-        return list(self.vocabulary.prefixes) or [(self.source_lang, self.target_lang)]
+        return languages.directions(self.source_lang, self.target_lang) or [(self.source_lang, self.target_lang)]
 
     def towards(self, source_lang: str = "", target_lang: str = "") -> Self:
         """The model in the one direction that these codes leave."""
-        direction = languages.choose(self.directions, source_lang, target_lang)
-        vocabulary = self.vocabulary.towards(direction)
-        return dataclasses.replace(self, vocabulary=vocabulary, source_lang=direction[0], target_lang=direction[1])
+        source_lang, target_lang = languages.choose(self.directions, source_lang, target_lang)
+        return dataclasses.replace(self, source_lang=source_lang, target_lang=target_lang)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,8 +93,9 @@ class Run(StoredModel):
         if config is not None:
             with files.replacing(self.folder / CONFIG) as file:
                 file.write(config.encode())
+        version = FORMAT if self.vocabulary.prefixes else 3
         own = {"model": self.model_settings, "identity": self.identity, "settings": self.settings}
-        files.write_json(self.folder / DESCRIPTION, {"format": FORMAT, **self.describe(), **own})
+        files.write_json(self.folder / DESCRIPTION, {"format": version, **self.describe(), **own})
 
     def write_weights_only(self, network: "Transformer") -> None:
         """Makes `folder` a run to hand on: one checkpoint, with no optimizer state and no path of this machine."""
@@ -155,11 +159,11 @@ class PublicRun(Run):
 
     @classmethod
     def load(
-        cls, name: str, source_lang: str, target_lang: str, processor: TextProcessor, tag: str = ""
+        cls, name: str, source_lang: str, target_lang: str, processor: TextProcessor, tag: str = "", teach: bool = False
     ) -> "PublicRun":
-        """Downloads no weights."""
+        """Downloads no weights. With `teach`, a direction that the model lacks gets a prefix, for training."""
         codes = languages.standard_list(source_lang), languages.standard_list(target_lang)
-        public = PublicModel(name, *codes, processor, tag)
+        public = PublicModel(name, *codes, processor, tag, teach)
         decoding = dataclasses.replace(PUBLIC, allow_unknown=processor.protection is None)  # as the original does
         fields = decoding, public.vocabulary, *codes, processor, public.settings
         return cls(Path(name), *fields, origin=public.origin(), public=public)
@@ -198,7 +202,9 @@ class PublicRun(Run):
 
 def open_start(name: str, source_lang: str, target_lang: str, processor: TextProcessor) -> Run:
     """What `--init_from` names: a run, or a public model for these languages and this treatment of text."""
-    return PublicRun.load(name, source_lang, target_lang, processor) if is_public(name) else Run.open(Path(name))
+    if is_public(name):
+        return PublicRun.load(name, source_lang, target_lang, processor, teach=True)
+    return Run.open(Path(name))
 
 
 def same_start(was: str, now: str) -> bool:

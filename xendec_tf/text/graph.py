@@ -1,5 +1,6 @@
 """Text to ids and back inside a TensorFlow graph. `vocabulary.Codec` does the same in Python."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -38,18 +39,17 @@ class GraphText(tf.Module):
         self.source_tokenizer = self.tokenizer
         if vocabulary.one_way:
             self.source_tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.source_model)
-        self._prefix = tuple(vocabulary.prefix)
 
-    def encode(self, text: tf.Tensor, limit: int, source: bool = True) -> Encoded:
-        """Strings [B] to at most `limit` ids each."""
+    def encode(self, text: tf.Tensor, limit: int, source: bool = True, prefix: Sequence[int] = ()) -> Encoded:
+        """Strings [B] to at most `limit` ids each, which start with the `prefix` unless they are blank."""
         text = tf.strings.substr(normalise(text), 0, limit * LONGEST_PIECE, unit="UTF8_CHAR")
         pieces = (self.source_tokenizer if source else self.tokenizer).tokenize(text)
         counts = tf.cast(pieces.row_lengths(), tf.int32)
         ids = pieces.to_tensor()
-        if source and self._prefix:
+        if prefix:
             filled = tf.cast(counts > 0, tf.int32)
-            ids = tf.concat([filled[:, None] * tf.constant(list(self._prefix)), ids], 1)
-            counts += filled * len(self._prefix)
+            ids = tf.concat([filled[:, None] * tf.constant(list(prefix)), ids], 1)
+            counts += filled * len(prefix)
         lengths = tf.minimum(counts + 1, limit)
         ids = tf.pad(ids[:, : limit - 1], [[0, 0], [0, 1]])
         return Encoded(tf.where(tf.range(tf.shape(ids)[1]) == lengths[:, None] - 1, EOS, ids), lengths, counts >= limit)

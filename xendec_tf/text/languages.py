@@ -43,6 +43,13 @@ def standard(code: str) -> str:
     return _parsed(code).to_tag()
 
 
+def name(code: str) -> str:
+    """In English, or the code itself if no standard knows it."""
+    import babel
+
+    return babel.Locale("en").languages.get(standard(code).replace("-", "_"), standard(code))
+
+
 def script(code: str) -> str:
     """The script that the code names, else the usual one: `Cyrl` for `sr`, `Hant` for `zh-TW`."""
     return _parsed(code).maximize().script or ""
@@ -155,6 +162,11 @@ def standard_list(codes: str) -> str:
 def directions(source_langs: str, target_langs: str) -> list[Direction]:
     """Each listed source with each other listed target."""
     return [(a, b) for a in listed(source_langs) for b in listed(target_langs) if standard(a) != standard(b)]
+
+
+def label(direction: Direction) -> str:
+    """Such as "en-de", or "en-pt_BR"."""
+    return "-".join(code.replace("-", "_") for code in direction)
 
 
 def in_words(offered: Collection[Direction]) -> str:

@@ -22,7 +22,7 @@ from sentencepiece import sentencepiece_model_pb2
 from xendec_tf.core.batch import BOS, CONTROL_PIECES, EOS, PAD, UNKNOWN
 from xendec_tf.core.errors import UserError
 from xendec_tf.text import reader
-from xendec_tf.text.languages import UNSPACED, Direction
+from xendec_tf.text.languages import UNSPACED, Direction, fitting
 
 FILE_NAME = "vocabulary.model"
 WORD_START = "\u2581"
@@ -120,8 +120,20 @@ class Vocabulary:
     def towards(self, direction: Direction) -> "Vocabulary":
         """Puts this direction's prefix before each source."""
         other = copy.copy(self)
-        other.prefix = self.prefixes.get(direction, self.prefix)
+        other.prefix = next((self.prefixes[x] for x in fitting(self.prefixes, *direction)), self.prefix)
         return other
+
+    def with_tags(self, directions: Sequence[Direction]) -> "Vocabulary":
+        """With one more piece for each target language, as the prefix of its directions. No text is cut into it."""
+        model = _Model.FromString(self.model)
+        targets = list(dict.fromkeys(target for _, target in directions))
+        model.pieces.extend(_Piece(piece=f"<2:{target}>", type=_Piece.CONTROL) for target in targets)
+        tagged = Vocabulary(model.SerializeToString(deterministic=True))
+        return tagged.with_prefixes({x: [self.size + targets.index(x[1])] for x in directions})
+
+    def has_pieces_of(self, other: "Vocabulary") -> bool:
+        """Whether the two differ at most in their directions, so that the same weights serve both."""
+        return self.with_prefixes({}).model == other.with_prefixes({}).model
 
     @classmethod
     def load(cls, folder: Path, fingerprint: str) -> "Vocabulary":
@@ -164,14 +176,20 @@ class Vocabulary:
             ) from None
         return cls(model.getvalue())
 
-    def encode(self, lines: Sequence[str], source: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """All ids end to end, with an EOS after each line, and the length of each line. Uses all cores."""
+    def encode(
+        self, lines: Sequence[str], source: bool = False, training: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """All ids end to end, with an EOS after each line, and the length of each line. Uses all cores.
+
+        For `training`, a piece that search would force opens the target, and not the source.
+        """
         processor = self._source_processor if source else self._processor
         encode = functools.partial(processor.encode, add_eos=True, return_type="numpy")
         # A list starts threads, which takes longer than a few lines do.
         encoded = encode(list(lines), num_threads=cores()) if len(lines) > 32 else list(map(encode, lines))
-        if source and self.prefix:
-            prefix = np.array(self.prefix, np.int32)
+        forced = int(training and self.forces_target)
+        prefix = np.array(self.prefix[forced:] if source else self.prefix[:forced], np.int32)
+        if len(prefix):
             encoded = [np.concatenate([prefix, ids]) if len(ids) > 1 else ids for ids in encoded]  # blank stays blank
         return np.concatenate([np.zeros(0, np.int32), *encoded]), np.fromiter(map(len, encoded), np.int64, len(encoded))
 

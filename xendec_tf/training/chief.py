@@ -8,7 +8,7 @@ import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.sampler import Sampler
@@ -16,6 +16,8 @@ from xendec_tf.layers.transformer import Transformer
 from xendec_tf.storage import checkpoints
 from xendec_tf.storage.checkpoints import AVERAGE, WEIGHTS, Progress
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text import languages
+from xendec_tf.text.languages import Direction
 from xendec_tf.training.experiment import Experiment
 from xendec_tf.training.optimizer import local_arrays
 from xendec_tf.training.step import Step
@@ -27,6 +29,29 @@ log = logging.getLogger(__name__)
 _SAMPLES = 8
 _DRAWING_PAUSE_SECONDS = 60  # drawing a crossover takes longer than validating a small model
 _LEAST_LONG_SHARE = 0.1  # of the references, with the four words that BLEU needs
+_MULTILINGUAL_LINES = 2000, 100  # of all directions together, and the least of one
+
+
+class _Set(NamedTuple):
+    direction: Direction
+    sources: list[str]
+    references: list[str]
+    catalogue: bool
+
+
+def _validation_sets(corpus: Corpus) -> dict[str, _Set]:
+    """Many directions are each scored on an even sample, or validating would take longer than training."""
+    directions = [own for own in corpus.each_direction() if own.has("dev")]
+    most = max(_MULTILINGUAL_LINES[0] // len(directions), _MULTILINGUAL_LINES[1])
+    sets = {}
+    for own in directions:
+        direction, sides, paths = own.directions[0], own.evaluation_set("dev"), own.set_lines("dev")
+        for name, lines in paths.items():
+            if corpus.is_multilingual:
+                name = languages.label(direction) + (f"/{name}" if len(paths) > 1 else "")
+                lines = slice(lines.start, lines.stop, math.ceil(len(sides[0]) / most))
+            sets[name] = _Set(direction, sides[0][lines], sides[1][lines], own.is_catalogue("dev"))
+    return sets
 
 
 class Validator:
@@ -35,41 +60,42 @@ class Validator:
     def __init__(self, run: Run, network: Transformer, corpus: Corpus, beam_size: int) -> None:
         self._run = dataclasses.replace(run, decoding=dataclasses.replace(run.decoding, beam_size=beam_size))
         self._network = network
-        self._catalogue = corpus.is_catalogue("dev")
-        sources, references = corpus.evaluation_set("dev")
-        self._sets = {name: (sources[lines], references[lines]) for name, lines in corpus.set_lines("dev").items()}
+        self._sets = _validation_sets(corpus)
 
     @functools.cached_property
-    def _translator(self) -> Any:
+    def _translators(self) -> dict[Direction, Any]:
         from xendec_tf.inference.translator import Translator
 
         # A young model fails most checks, and further tries would double the time that validation takes.
-        return Translator(self._run, self._network, tries_again=False)
+        return Translator.of_each_direction(self._run, self._network, tries_again=False)
 
     def __call__(self) -> tuple[dict[str, float], list[tuple[str, str, str]]]:
         """The scores, and some (source, reference, translation) rows.
 
-        With several sets, a score is the mean of theirs, which follow it as SCORE/SET. So a small set counts as much as
-        a large one. `validation_score` ranks the checkpoints: it is BLEU, or chrF for a set too short for BLEU.
+        With several sets or directions, a score is the mean of theirs, which follow it as SCORE/SET. So a small set
+        counts as much as a large one. `validation_score` ranks the checkpoints: it is BLEU, or chrF for a set too short
+        for BLEU.
         """
         each = {}
         samples = []
-        for name, (sources, references) in self._sets.items():
-            translations = self._translator.translate(sources, catalogue=self._catalogue)
-            each[name] = self._scores(sources, references, translations)
-            samples += list(zip(sources, references, translations, strict=True))[
-                : math.ceil(_SAMPLES / len(self._sets))
-            ]
+        for name, (direction, sources, references, catalogue) in self._sets.items():
+            translator = self._translators[direction]
+            translations = translator.translate(sources, catalogue=catalogue)
+            each[name] = self._scores(translator, sources, references, translations)
+            rows = list(zip(sources, references, translations, strict=True))
+            samples += rows[: math.ceil(_SAMPLES / len(self._sets))]
         figures = {}
         for score in next(iter(each.values())):
             figures[score] = statistics.fmean(scores[score] for scores in each.values())
             figures |= {f"{score}/{name}": scores[score] for name, scores in each.items() if len(each) > 1}
         return figures, samples
 
-    def _scores(self, sources: list[str], references: list[str], translations: list[str]) -> dict[str, float]:
+    def _scores(
+        self, translator: Any, sources: list[str], references: list[str], translations: list[str]
+    ) -> dict[str, float]:
         from xendec_tf.evaluation.bleu import Scoring
 
-        scoring = Scoring(self._run.target_lang)
+        scoring = Scoring(translator.target_lang)
         scores = scoring.scores(translations, references)
         long_share = statistics.fmean(len(words) >= 4 for words in scoring.tokens(references))
         return {
@@ -77,7 +103,7 @@ class Validator:
             "validation_bleu": scores["tokenized_bleu"],
             "validation_sacrebleu": scores["sacrebleu"],
             "validation_chrf": scores["chrf"],
-            "validation_loss": self._translator.cross_entropy(sources, references),
+            "validation_loss": translator.cross_entropy(sources, references),
         }
 
 

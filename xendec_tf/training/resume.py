@@ -208,8 +208,10 @@ def pretrained(experiment: Experiment, run: Run) -> Run | None:
     if not experiment.training.init_from or run.checkpoints.steps():
         return None
     other = run_folder.open_start(experiment.training.init_from, run.source_lang, run.target_lang, run.processor)
-    changes = between(weights_identity(other.model.shape(), other.vocabulary.fingerprint), run.identity)
     same = other.vocabulary.fingerprint == run.vocabulary.fingerprint
+    same = same or (bool(run.vocabulary.prefixes) and run.vocabulary.has_pieces_of(other.vocabulary))
+    fingerprint = (run if same else other).vocabulary.fingerprint
+    changes = between(weights_identity(other.model.shape(), fingerprint), run.identity)
     remedy = "Give the model its shape" if same else f"Prepare your corpus with --vocabulary_from={other.name}"
     refuse(changes, f"cannot start from {other.name}", remedy)
     return other
