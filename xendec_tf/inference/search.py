@@ -198,7 +198,8 @@ def teacher_force(
         lead, others = _split_lead(source, source_lengths)
         longer = tf.concat([lead, target], 1)
         led = teacher_force(networks, others, tf.maximum(source_lengths - 1, 1), longer, target_lengths + 1)
-        return Forced(tf.reduce_sum(led.pieces[:, 1:], 1), tf.roll(led.attention[:, 1:], 1, 2), led.pieces[:, 1:])
+        shifted = tf.pad(led.attention[:, 1:, :-1], [[0, 0], [0, 0], [1, 0]])
+        return Forced(tf.reduce_sum(led.pieces[:, 1:], 1), shifted, led.pieces[:, 1:])
     labels = rows.one_a_row(target, target_lengths)
     inputs = Mixture.of(rows.one_a_row(source, source_lengths)), Mixture.of(rows.decoder_input(labels))
     # Logits for real positions only: one long target must not cost a batch of padding times V.
