@@ -18,6 +18,7 @@ COMMANDS = (
     "average",
     "backtranslate",
     "robustness",
+    "study",
 )
 
 

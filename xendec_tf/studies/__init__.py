@@ -1,0 +1,1 @@
+"""`study`: a plan of systems and seeds, its trials, and their table."""
