@@ -2,8 +2,8 @@
 
 from xendec_tf.core.batch import Pairs
 from xendec_tf.core.randomness import Key
-from xendec_tf.core.rows import from_padded
+from xendec_tf.core.rows import from_padded, is_word
 from xendec_tf.layers.loss import cross_entropy
 from xendec_tf.method.crossover import Crossover, offspring
 
-__all__ = ["Crossover", "Key", "Pairs", "cross_entropy", "from_padded", "offspring"]
+__all__ = ["Crossover", "Key", "Pairs", "cross_entropy", "from_padded", "is_word", "offspring"]
