@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from xendec_tf.core.errors import UserError
+from xendec_tf.formats import corrections
 from xendec_tf.formats.base import UNTRANSLATED, Reading, Texts, Unit
 from xendec_tf.formats.columns import Columns, find_columns, find_header, numbered
 from xendec_tf.text import reader
@@ -198,6 +199,8 @@ def _checked(reading: Reading, place: str, unit: Unit) -> Unit:
 
 
 def read_jsonl(reading: Reading) -> Iterator[Texts]:
+    if corrections.holds_corrections(reading.path):
+        return corrections.read_pairs(reading)
     return reading.select(_json_units(reading))
 
 

@@ -37,14 +37,19 @@ def _share(words: list[str], source: str) -> float:
     return min(Levenshtein.normalized_similarity(words, words_of(source)), _ALMOST) if words else 0.0
 
 
+def best(text: str, matches: Iterable[Match]) -> Match:
+    """Of equal matches, the one with the most letters in common; and of those, the first."""
+    return max(matches, key=lambda x: (x.share, Indel.normalized_similarity(text, x.source)), default=Match("", 0.0))
+
+
 class Index:
     """Lists the sources that hold each word. Those that share most of a text's rarer words are compared with it."""
 
     def __init__(self, sources: Iterable[str]) -> None:
-        self._sources = list(sources)
+        self.sources = list(sources)
         numbers: dict[str, int] = collections.defaultdict(itertools.count().__next__)
         held, sizes = array.array("i"), array.array("i")
-        for source in self._sources:
+        for source in self.sources:
             words = set(words_of(source))
             held.extend(map(numbers.__getitem__, words))
             sizes.append(len(words))
@@ -54,12 +59,9 @@ class Index:
         self._starts = np.concatenate([[0], np.cumsum(np.bincount(held))])
 
     def nearest(self, text: str) -> Match:
-        """Of equal matches, the one with the most letters in common."""
         words = words_of(text)
-        matches = [Match(self._sources[row], _share(words, self._sources[row])) for row in self._candidates(words)]
-        return max(
-            matches, key=lambda x: (x.share, Indel.normalized_similarity(text, x.source)), default=Match("", 0.0)
-        )
+        sources = [self.sources[row] for row in self._candidates(words)]
+        return best(text, (Match(source, _share(words, source)) for source in sources))
 
     def _candidates(self, words: list[str]) -> list[int]:
         known = [self._numbers[word] for word in dict.fromkeys(words) if word in self._numbers]

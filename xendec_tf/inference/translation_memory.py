@@ -11,7 +11,7 @@ import msgspec
 from xendec_tf.core import files
 from xendec_tf.core.errors import UserError
 from xendec_tf.core.records import FORM
-from xendec_tf.inference.near_matches import Index, Match
+from xendec_tf.inference.near_matches import Index, Match, best
 from xendec_tf.text.reader import compose
 
 FORMAT = 2  # format 1 has no contexts
@@ -27,20 +27,28 @@ class TranslationMemory:
     contexts: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)  # by source, for those that have any
     paths: list[str] = dataclasses.field(default_factory=list, compare=False)  # the files that `read` found
 
+    def __post_init__(self) -> None:
+        self._corrected: list[Index] = []  # newest first, each larger than the one before
+
     @classmethod
     def read(
         cls, paths: Sequence[str | os.PathLike[str]], languages: Sequence[str], quiet: bool = False
     ) -> "TranslationMemory":
         """From prefixes, files or folders, in any format that holds pairs. If `quiet`, they need not hold any."""
-        from xendec_tf.formats import readers  # slow to import, and an export's own memory does not need it
+        from xendec_tf.formats import corrections, readers  # slow to import, and an export's memory needs neither
 
         names = [str(path) for path in paths]
         memory = cls()
+        corrected: list[Sequence[str]] = []
         for file in readers.find_references(names, languages):
             if quiet:
                 file = dataclasses.replace(file, in_folder=True, notices=None)
-            memory.add(file.read_with_contexts())
+            if corrections.holds_corrections(file.paths[0]):
+                corrected += file.read_with_contexts()
+            else:
+                memory.add(file.read_with_contexts())
             memory.paths += map(str, file.paths)
+        memory.correct(corrected)
         if not (memory or quiet):
             raise UserError(f"the memory {' '.join(names)} holds no pair in {' and '.join(languages)}")
         return memory
@@ -72,6 +80,26 @@ class TranslationMemory:
             if first != target:
                 self.ambiguous.add(_place(source, context))
 
+    def correct(self, rows: Iterable[Sequence[str]]) -> None:
+        """Each row replaces all that is known of its source. Other threads may look up meanwhile.
+
+        Only the new sources are indexed. Indexes of like size are joined, so that there are few.
+        """
+        sources = []
+        for source, target, *_ in rows:
+            source = _key(source)
+            if source and target.strip():
+                self.targets[source] = target.strip()
+                self.contexts.pop(source, None)
+                self.ambiguous.discard(source)
+                sources.append(source)
+        sources.reverse()
+        earlier = list(self._corrected)
+        while earlier and len(earlier[0].sources) <= len(sources):
+            sources += earlier.pop(0).sources
+        if sources:
+            self._corrected = [Index(sources), *earlier]
+
     def over(self, other: "TranslationMemory") -> "TranslationMemory":
         """Both memories as one, in which this one's translations win."""
         if not other:
@@ -102,8 +130,9 @@ class TranslationMemory:
         return not disputed and len({known[x] for x in contexts}) == 1
 
     def nearest(self, text: str) -> Match:
-        """The first call indexes the sources."""
-        return self._index.nearest(_key(text))
+        """The first call indexes the sources. The newest correction wins a tie."""
+        text = _key(text)
+        return best(text, (index.nearest(text) for index in (*self._corrected, self._index)))
 
     @functools.cached_property
     def _index(self) -> Index:
