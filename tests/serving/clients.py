@@ -33,11 +33,29 @@ class Server:
     def translate(self, q, **fields):
         return answer(self.ask(q, **fields))
 
+    def post(self, path, **fields):
+        return answer(self.send(json.dumps(fields), path=path))
+
+    def suggest(self, q, s, **fields):
+        return self.post("/suggest", **{"q": q, "s": s, "source": "en", "target": "xx", **fields})
+
+    def upload(self, name, content, target="xx"):
+        fields = {'"source"': b"en", '"target"': target.encode(), f'"file"; filename="{name}"': content}
+        parts = [
+            b"--b\r\nContent-Disposition: form-data; name=%s\r\n\r\n%s\r\n" % (x.encode(), y) for x, y in fields.items()
+        ]
+        return self.send(b"".join(parts) + b"--b--\r\n", "multipart/form-data; boundary=b", "/catalogue")
+
+    def fill(self, *arguments):
+        """The answer's last line."""
+        with contextlib.closing(self.upload(*arguments)) as connection:
+            return json.loads(connection.getresponse().read().splitlines()[-1])
+
     def get(self, path):
         return answer(self.send(path=path, method="GET"))
 
 
-def answer(connection, leave_out=("origin", "match", "doubts")):
+def answer(connection, leave_out=("origin", "match", "doubts", "old_source")):
     """The status and the JSON, by default as LibreTranslate's clients read it."""
     with contextlib.closing(connection):
         response = connection.getresponse()

@@ -1,7 +1,7 @@
-"""The real server round a stub of a model, so that tests decide when a batch ends. Run it with an export folder.
+"""The real server round stubs of models, so that tests decide when a batch ends. Run it with export folders.
 
-A version's xendec.json holds its languages. A text becomes "VERSION/BATCH SIZE/TEXT". Each of its sentences, which end
-at ". ", is a batch of the engine. Some are special: "hold FILE" creates FILE and waits until it is deleted,
+A version's xendec.json holds its directions, as in "en de,de en". A text becomes "VERSION/BATCH SIZE/TEXT". Its
+sentences, which end at ". ", are a batch each. Some are special: "hold FILE" creates FILE and waits until it is gone,
 "touch FILE" creates it, "refuse" is a user's error, "crash ..." is a bug, and "doubt" and "human" get such a record.
 """
 
@@ -21,13 +21,12 @@ from xendec_tf.serving import api, connections, server
 
 class Stub:
     protects = False
-    memory = TranslationMemory()
+    min_match = 0.5
 
-    def __init__(self, export):
-        self.version = locate(export)
-        self.source_lang, _, self.target_lang = (self.version / "xendec.json").read_text().partition(" ")
-        if not self.target_lang:
-            raise UserError("it is damaged")
+    def __init__(self, version, direction):
+        self.version = version
+        self.source_lang, self.target_lang = direction
+        self.memory = TranslationMemory()
 
     def translate(self, texts):
         sentences = [(x,) for text in texts for x in text.split(". ") if x]
@@ -37,8 +36,18 @@ class Stub:
 
     def translate_with_details(self, texts, scored):
         assert not scored
+        texts = [getattr(text, "text", text) for text in texts]
         records = {"doubt": {"match": 0.5, "doubts": ("number",)}, "human": {"origin": "memory", "match": 1.0}}
-        return [Translation(y, **records.get(x, {})) for x, y in zip(texts, self.translate(texts), strict=True)]
+        found = zip(texts, self.translate(texts), strict=True)
+        return [Translation(self.memory.lookup(x) or y, **records.get(x, {})) for x, y in found]
+
+
+def load(export):
+    version = locate(export)
+    directions = [tuple(words.split()) for words in (version / "xendec.json").read_text().split(",")]
+    if not all(directions):
+        raise UserError("it is damaged")
+    return {direction: Stub(version, direction) for direction in directions}
 
 
 def search(sentence):
@@ -59,5 +68,10 @@ if __name__ == "__main__":
     api.MAX_REQUESTS = 4
     server.POLL_SECONDS = 0.01
     api.WAIT_SECONDS = connections.WAIT_SECONDS = float(os.environ.get("WAIT_SECONDS", 300))
-    export = Path(sys.argv[1])
-    server.serve(lambda: Stub(export), export, "127.0.0.1", 0, os.environ.get("XENDEC_API_KEY", ""))
+    job = server.ServeJob(
+        [Path(name) for name in sys.argv[1:]],
+        corrections=Path(name) if (name := os.environ.get("CORRECTIONS")) else None,
+        key=os.environ.get("XENDEC_API_KEY", ""),
+        allow_origin=["https://wiki.example.org"],
+    )
+    server.serve(job, load)

@@ -1,13 +1,21 @@
 """The HTTP server's protocol, queue and life cycle, round a stub of a model."""
 
+import asyncio
+import concurrent.futures
 import contextlib
+import gzip
+import http.client
+import itertools
 import json
+import re
 import resource
 import select
 import shutil
 import signal
 import socket
 import sys
+import urllib.request
+from unittest import mock
 
 import pytest
 from hypothesis import given
@@ -15,25 +23,37 @@ from hypothesis import strategies as st
 
 from tests.serving.clients import answer, serving
 from tests.support import refusal, wait_for
+from xendec_tf.core.records import Translation
 from xendec_tf.serving import jobs
+from xendec_tf.serving.batcher import Batcher
 
 FORM = "application/x-www-form-urlencoded"
 
 
-def add_version(folder, name, languages="en xx"):
-    (folder / "export" / name).mkdir(parents=True, exist_ok=True)
+def add_version(folder, name, languages="en xx", export="export"):
+    (folder / export / name).mkdir(parents=True, exist_ok=True)
     (folder / "new.json").write_text(languages)
-    (folder / "new.json").rename(folder / "export" / name / "xendec.json")
+    (folder / "new.json").rename(folder / export / name / "xendec.json")
 
 
-def stub(folder, languages="en xx", **variables):
-    add_version(folder, "1", languages)
-    return serving(folder, sys.executable, "-m", "tests.serving.stub_server", "export", **variables)
+def stub(folder, *models, **variables):
+    exports = dict(zip(["export", "other"], models or ["en xx"], strict=False))
+    for export, languages in exports.items():
+        add_version(folder, "1", languages, export)
+    return serving(folder, sys.executable, "-m", "tests.serving.stub_server", *exports, **variables)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     with stub(tmp_path_factory.mktemp("server")) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def team(tmp_path_factory):
+    """Four directions, from two models."""
+    folder = tmp_path_factory.mktemp("team")
+    with stub(folder, "en xx", "en de,de en,fr de", CORRECTIONS="corrections.jsonl") as running:
         yield running
 
 
@@ -44,8 +64,8 @@ def hold(server, gate):
     return connection
 
 
-def queue(server, *texts):
-    connections = [server.ask(text) for text in texts]
+def queue(server, *texts, **fields):
+    connections = [server.ask(text, **fields) for text in texts]
     for _ in range(2):  # by the second answer, the server has read all that came before the first
         server.get("/health")
     return connections
@@ -61,17 +81,189 @@ def test_an_unprotected_model_gets_a_line_at_a_time(server):
 
 
 def test_an_answer_carries_its_record(server):
-    _, one = answer(server.ask("doubt"), leave_out=())
+    _, one = answer(server.ask("doubt"), leave_out=["old_source"])
     assert one == {"translatedText": "1/1/doubt", "origin": "model", "match": 0.5, "doubts": ["number"]}
     _, several = answer(server.ask(["a", "human\n\nhuman", "human\ndoubt"]), leave_out=["translatedText"])
     assert several["doubts"] == [[], [], ["number"]]
-    _, several = answer(server.ask(["human", "human\ndoubt"]), leave_out=["translatedText", "doubts"])
+    _, several = answer(server.ask(["human", "human\ndoubt"]), leave_out=["translatedText", "doubts", "old_source"])
     assert several == {"origin": ["memory", "model"], "match": [1.0, 0.5]}
 
 
-def test_auto_assumes_the_source_language(server):
-    _, body = server.translate(["a"], source="auto")
-    assert body["detectedLanguage"] == [{"language": "en", "confidence": 0}]
+ENGLISH = "Please close the window before you leave the house."
+GERMAN = "Bitte schließen Sie das Fenster, bevor Sie das Haus verlassen."
+FRENCH = "Veuillez fermer la fenêtre avant de quitter la maison."
+
+
+def test_every_direction_is_listed_and_served_and_no_other(team):
+    listed = {entry["code"]: entry["targets"] for entry in team.get("/languages")[1]}
+    assert listed == {"en": ["xx", "de"], "de": ["en"], "fr": ["de"], "xx": []}
+    served = {(x, y) for x in listed for y in listed if team.translate("a", source=x, target=y)[0] == 200}
+    assert served == {("en", "xx"), ("en", "de"), ("de", "en"), ("fr", "de")}
+
+
+def test_detection_chooses_among_the_servers_languages(team):
+    for text, code in ((ENGLISH, "en"), (GERMAN, "de"), ([FRENCH, "OK"], "fr")):
+        status, found = team.post("/detect", q=text)
+        assert (status, found[0]["language"]) == (200, code) and 90 < found[0]["confidence"] <= 100
+    spanish = "Por favor, cierre la ventana antes de salir de casa."
+    assert team.post("/detect", q=spanish)[1][0]["language"] == "xx"  # the one that it cannot know
+    assert team.post("/detect")[0] == 400
+
+
+def test_auto_picks_the_direction(team):
+    _, body = team.translate([FRENCH], source="auto", target="de")
+    assert body["translatedText"] == [f"1/1/{FRENCH}"] and body["detectedLanguage"][0]["language"] == "fr"
+    assert team.translate(GERMAN, source="auto", target="de")[1]["translatedText"] == GERMAN
+    assert "fr to en is not supported" in team.translate(FRENCH, source="auto", target="en")[1]["error"]
+    unsure = team.translate("a", source="auto", target="en")[1]
+    assert (unsure["translatedText"], unsure["detectedLanguage"]["language"]) == ("1/1/a", "de")
+
+
+def test_settings_say_what_the_server_offers(server, team):
+    settings = server.get("/frontend/settings")[1]
+    assert settings["language"] == {"source": {"code": "en", "name": "English"}, "target": {"code": "xx", "name": "xx"}}
+    assert (settings["keyRequired"], settings["suggestions"], settings["filesTranslation"]) == (False, False, False)
+    assert server.suggest("a", "b")[0] == 403
+    assert team.get("/frontend/settings")[1]["suggestions"]
+
+
+def test_the_newest_correction_counts_at_once_in_its_direction_and_in_a_new_version(team):
+    def texts():
+        return [team.translate("door", target=code)[1]["translatedText"] for code in ("de", "xx")]
+
+    for correction in ("Tor", "Tür"):
+        assert team.suggest("door", correction, source="en-GB", target="DE") == (200, {"success": True})
+        assert texts() == [correction, "1/1/door"]
+    assert team.translate("Tür", source="de", target="en")[1]["translatedText"] == "1/1/Tür"
+    add_version(team.log.parent, "2", "en de,de en,fr de", "other")
+    team.wait_for_log("Now serving other/2")
+    assert texts() == ["Tür", "1/1/door"] and team.translate("a", target="de")[1] == {"translatedText": "2/1/a"}
+    shutil.rmtree(team.log.parent / "other/2")
+    team.wait_for_log("Now serving other/1")
+
+
+@pytest.mark.parametrize("fields", [{"s": " "}, {"s": "a\0"}, {"s": "x" * 20_001}, {"q": ["a"]}, {"target": "fr"}])
+def test_a_bad_correction_is_not_kept(team, fields):
+    before = (team.log.parent / "corrections.jsonl").read_bytes()
+    assert team.suggest(**{"q": "a", "s": "b"} | fields)[0] == 400
+    assert (team.log.parent / "corrections.jsonl").read_bytes() == before
+
+
+def test_a_second_server_on_the_corrections_and_a_file_of_another_kind_are_refused(team, tmp_path):
+    (tmp_path / "link.jsonl").symlink_to(team.log.parent / "corrections.jsonl")
+    assert "another process" in refusal("serve", "--export_dir=unused", f"--corrections={tmp_path}/link.jsonl")
+    assert ".jsonl" in refusal("serve", "--export_dir=unused", f"--corrections={tmp_path}/a.tsv")
+
+
+def test_every_acknowledged_correction_outlives_a_kill(tmp_path):
+    acknowledged = []
+
+    def stream(client):
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            for number in itertools.count():
+                if server.suggest(f"{client} {number}", f"ü {number}" * 500)[0] == 200:
+                    acknowledged.append((client, number))
+
+    with stub(tmp_path, CORRECTIONS="c.jsonl") as server, concurrent.futures.ThreadPoolExecutor() as pool:
+        streams = pool.map(stream, "abcd")
+        wait_for(lambda: len(acknowledged) > 60, server.process)
+        server.process.kill()
+        list(streams)
+    with (tmp_path / "c.jsonl").open("ab") as file:  # the worst that a kill can leave
+        file.write(b'{"xendec_corrections":1,"source_lang":"en","target_lang":"xx","source":"\xc3')
+    with stub(tmp_path, CORRECTIONS="c.jsonl") as server:
+        found = server.translate([f"{client} {number}" for client, number in acknowledged])[1]["translatedText"]
+        assert found == [f"ü {number}" * 500 for _, number in acknowledged]
+        assert server.suggest("next", "one")[0] == 200
+    assert [json.loads(line)["target"] for line in (tmp_path / "c.jsonl").read_bytes().splitlines()][-1] == "one"
+
+
+def test_a_busy_direction_does_not_take_all_places(team, tmp_path):
+    first = hold(team, tmp_path / "gate")
+    busy = queue(team, "a", "b", "c")
+    assert team.translate("a")[0] == 429
+    (other,) = queue(team, "a", target="de")
+    (tmp_path / "gate").unlink()
+    assert [answer(x)[0] for x in (first, *busy, other)] == [200] * 5
+
+
+def test_directions_take_turns_however_much_one_has_waiting():
+    order = []
+
+    def job(name):
+        def translate(texts, scored):
+            order.append(name)
+            return list(map(Translation, texts))
+
+        translator = translators.setdefault(name, mock.Mock(translate_with_details=translate))
+        return jobs.Job(translator, ["x" * 980])
+
+    async def ask():
+        batcher = Batcher(1)
+        await asyncio.gather(*(batcher.translate(job(name)) for name in [*["busy"] * 65, "quiet"]))
+
+    translators = {}
+    asyncio.run(ask())
+    assert order == ["busy", "busy", "quiet", "busy", "busy", "busy"]
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Origin": "https://other.example.org"}, 403),
+        ({"Origin": "null"}, 403),
+        ({"Origin": "http://localhost:8000", "Host": "localhost:5000"}, 403),
+        ({"Sec_Fetch_Site": "same-site"}, 403),
+        ({"Origin": "http://localhost:5000", "Host": "localhost:5000"}, 200),
+        ({"Origin": "https://proxy.example.org", "Sec_Fetch_Site": "same-origin"}, 200),
+        ({"Origin": "https://wiki.example.org", "Sec_Fetch_Site": "cross-site"}, 200),
+    ],
+)
+def test_only_its_own_page_and_named_sites_may_use_it(team, headers, status):
+    for path in ("/translate", "/suggest", "/detect"):
+        assert answer(team.send("q=site&s=b&source=en&target=xx", FORM, path, **headers))[0] == status
+
+
+def test_only_a_named_site_may_read_answers(team):
+    for origin, allowed in (("https://wiki.example.org", True), ("https://other.example.org", False)):
+        with contextlib.closing(team.send(method="OPTIONS", Origin=origin, Access_Control_Request_Method="POST")) as x:
+            assert (x.getresponse().getheader("Access-Control-Allow-Origin") == origin) == allowed
+
+
+def test_the_page_may_load_nothing_from_elsewhere(server):
+    with urllib.request.urlopen(server.url) as page:
+        assert page.headers["Content-Security-Policy"].startswith("default-src 'self';")
+        names = set(re.findall(r'(?:src|href)="(.*?)"', page.read().decode()))
+    for name in names:
+        with urllib.request.urlopen(f"{server.url}/{name}") as file:
+            assert file.read()
+
+
+def test_a_catalogue_reports_its_progress_and_stops_when_its_client_leaves(server, tmp_path):
+    texts = ["word " * 3200, f"hold {tmp_path}/gate. touch {tmp_path}/rest"]
+    connection = server.upload("a.pot", "".join(f'msgid "{text}"\nmsgstr ""\n\n' for text in texts).encode())
+    with contextlib.closing(connection), connection.getresponse() as response:
+        assert {"done": 1, "total": 2} in map(json.loads, response)
+        wait_for((tmp_path / "gate").exists, server.process)
+    queue(server)
+    (tmp_path / "gate").unlink()
+    assert server.translate(long_string())[0] == 200
+    assert not (tmp_path / "rest").exists() and "never retrieved" not in server.log.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.docx", b"", "must be a .po"),
+        ("a.po", b"msgid", ": a.po, line 1"),
+        ("a.xlf", b"<xliff", ": a.xlf, line 1"),
+        ("a.po", gzip.compress(b" " * 10**7), "a.po is compressed"),
+        ("a.po", b" " * 2**22, "the limit is 4,194,304 bytes"),
+    ],
+    ids=["kind", "po", "xliff", "compressed", "large"],
+)
+def test_a_bad_catalogue_is_refused_by_its_own_name(server, name, content, cause):
+    assert cause in server.fill(name, content)["error"]
 
 
 MULTIPART = "".join(
@@ -324,6 +516,8 @@ def test_a_key_is_required_once_it_is_set(tmp_path):
         assert server.translate("a")[0] == 400
         assert server.translate("a", api_key="secret") == (403, {"error": "Invalid API key"})
         assert server.translate("a", api_key="sécret")[0] == 200
+        assert server.post("/detect", q="a")[0] == server.suggest("a", "b")[0] == 400
+        assert "api_key" in server.fill("a.po", b"")["error"]
         assert server.get("/languages")[0] == 200  # Weblate sends no key here
 
 

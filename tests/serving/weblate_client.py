@@ -1,6 +1,6 @@
 """Run by a Python that has Weblate: translates standard input's lines with Weblate's own client, and prints JSON.
 
-Arguments: the server's address, its key, and the target language. No database is used.
+Arguments: the server's address, its key, and target languages, each of which gets a line. No database is used.
 """
 
 import json
@@ -15,7 +15,7 @@ import django  # noqa: E402
 from django.conf import settings  # noqa: E402
 from weblate import settings_example  # noqa: E402
 
-url, key, target = sys.argv[1:]
+url, key, *targets = sys.argv[1:]
 with tempfile.TemporaryDirectory() as folder:
     example = {name: value for name, value in vars(settings_example).items() if name.isupper()}
     local = {
@@ -35,7 +35,9 @@ with tempfile.TemporaryDirectory() as folder:
 
     client = LibreTranslateTranslation({"url": url, "key": key})
     client.validate_settings()
-    assert client.is_supported("en", target)
-    units = [MockUnit(code=target, source=line, flags="c-format") for line in sys.stdin.read().splitlines()]
-    sent = [client.cleanup_text(unit.source, unit)[0] for unit in units]
-    print(json.dumps({"sent": sent, "answers": [client.translate(unit)[0][0]["text"] for unit in units]}))
+    lines = sys.stdin.read().splitlines()
+    for target in targets:
+        assert client.is_supported("en", target)
+        units = [MockUnit(code=target, source=line, flags="c-format") for line in lines]
+        sent = [client.cleanup_text(unit.source, unit)[0] for unit in units]
+        print(json.dumps({"sent": sent, "answers": [client.translate(unit)[0][0]["text"] for unit in units]}))

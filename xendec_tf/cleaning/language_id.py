@@ -1,6 +1,7 @@
-"""Which language a line is in: by the corpus's own two sides, and by py3langid for any third."""
+"""Which language a line is in: by the corpus's own two sides, and by py3langid for any third or for a server."""
 
 import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -21,6 +22,28 @@ _DOUBT = 1.0  # only a line with a lower `foreign` score teaches which words are
 _FEW_NEW = 0.34  # a line with no more new words is not worth py3langid's time
 _TRAINING_PAIRS = 10_000
 _LABELS = {"nb": "no", "fil": "tl"}  # py3langid's, where they differ
+_SAMPLE = 2000  # characters that tell a text's language
+
+
+def _label(code: str) -> str:
+    return _LABELS.get(languages.primary(code), languages.primary(code))
+
+
+def detect(text: str, codes: Sequence[str]) -> dict[str, float]:
+    """The probability of each code's language, likeliest first, given that the text is in one of them.
+
+    A language that py3langid does not know counts as the likeliest of those that are not offered.
+    """
+    text = text[:_SAMPLE]
+    scores = dict(py3langid.rank(text))
+    offered = set(map(_label, codes))
+    unknown = max((score for label, score in scores.items() if label not in offered), default=min(scores.values()))
+    own = {label: scores.get(label, unknown) for label in offered}
+    # Overlapping n-grams repeat their evidence, which py3langid tempers likewise.
+    odds = {label: math.exp((x - max(own.values())) / math.sqrt(len(text.encode()) or 1)) for label, x in own.items()}
+    script = languages.script_of_text(text)
+    ranked = sorted(codes, key=lambda code: (-odds[_label(code)], languages.script(code) != script))
+    return {code: odds[_label(code)] / sum(odds.values()) for code in ranked}
 
 
 class SideClassifier:
@@ -67,9 +90,8 @@ class LanguageIdentifier:
     """Finds lines of one side that are in another language."""
 
     def __init__(self, language: str, side: int, pairs: Sequence[Text]) -> None:
-        primary = languages.primary(language)
         self._side = side
-        self._label = _LABELS.get(primary, primary)
+        self._label = _label(language)
         self._familiar = table()
         self._active = self._label in dict(py3langid.rank(""))
         if not self._active:

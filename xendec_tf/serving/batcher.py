@@ -1,11 +1,12 @@
-"""Shares the model among requests: short ones are translated together, and long ones take turns."""
+"""Shares the cores among requests: short ones are translated together, and long ones take turns."""
 
 import asyncio
-import collections
 import concurrent.futures
 import contextvars
 import functools
-from typing import NamedTuple
+import itertools
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from xendec_tf.inference import batching
 from xendec_tf.serving import jobs
@@ -31,7 +32,7 @@ class Batcher:
     def __init__(self, workers: int) -> None:
         self._threads = concurrent.futures.ThreadPoolExecutor(workers)
         self._workers = workers
-        self._waiting: collections.deque[_Waiting] = collections.deque()
+        self._waiting: list[_Waiting] = []
         self._running: list[int] = []  # the number of jobs in each batch
         self._share = 1  # the jobs that must be waiting for a batch to start
         self._linger: asyncio.TimerHandle | None = None
@@ -53,13 +54,12 @@ class Batcher:
         self._start()
 
     def _next_batch(self) -> list[_Waiting]:
-        batch = [self._waiting.popleft()]
-        translator = batch[0].job.translator
-        room = BATCH_CHARACTERS - batch[0].job.size
-        while self._waiting and (job := self._waiting[0].job).size <= room and job.translator is translator:
-            batch.append(self._waiting.popleft())
-            room -= job.size
-        return batch
+        """Of one translator, whose other jobs then go to the back. So the directions take turns."""
+        translator = self._waiting[0].job.translator
+        own = [x for x in self._waiting if x.job.translator is translator]
+        count = sum(total <= BATCH_CHARACTERS for total in itertools.accumulate(x.job.size for x in own))
+        self._waiting = [x for x in self._waiting if x.job.translator is not translator] + own[count:]
+        return own[:count]
 
     def _work(self, batch: list[_Waiting], loop: asyncio.AbstractEventLoop) -> None:
         for job, _ in batch:
@@ -105,10 +105,12 @@ class Turns:
         self._batch_threads = concurrent.futures.ThreadPoolExecutor(workers)
 
     async def translate(self, job: Job) -> list[Answer]:
+        return (await asyncio.wrap_future(self.start(job, jobs.translate, [job])))[0]
+
+    def start(self, job: Job, work: Callable[..., Any], *arguments: Any) -> concurrent.futures.Future[Any]:
         context = contextvars.copy_context()
         context.run(batching.scheduler.set, functools.partial(self._schedule, job))
-        (answers,) = await asyncio.wrap_future(self._job_threads.submit(context.run, jobs.translate, [job]))
-        return answers
+        return self._job_threads.submit(context.run, work, *arguments)
 
     def _schedule(self, job: Job, batches: list[batching.Task]) -> None:
         def turn(batch: batching.Task) -> None:

@@ -1,14 +1,19 @@
-"""The work of a request: its texts go to the translator as lines, and come back as answers."""
+"""The work of a request: its texts go to the translator as lines, and come back as answers; or a file is filled."""
 
 import dataclasses
 import itertools
 import math
+import tempfile
 import threading
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
+from xendec_tf.core.errors import UserError
 from xendec_tf.core.records import Translation
+from xendec_tf.formats import filling
 from xendec_tf.inference.translator import Translator
+from xendec_tf.text import reader
 
 BATCH_CHARACTERS = 16_000
 _OVERHEAD = 20  # characters; what even an empty line costs
@@ -27,7 +32,7 @@ class AbandonedError(Exception):
 class Job:
     translator: Translator
     texts: list[str]
-    alternatives: bool
+    alternatives: bool = False
     abandoned: threading.Event = dataclasses.field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
@@ -72,6 +77,28 @@ def translate(jobs: Sequence[Job]) -> list[list[Answer]]:
     found = by_line()
     answers = (_join_lines(list(itertools.islice(found, count))) for count in counts)
     return [list(itertools.islice(answers, len(job.texts))) for job in jobs]
+
+
+def fill(job: Job, name: str, content: bytes, progress: dict[str, int]) -> dict[str, Any]:
+    """Fills a catalogue as `translate` does, and meanwhile counts its texts in `progress`."""
+    translator = job.translator
+    with tempfile.NamedTemporaryFile(suffix=Path(name).suffix) as file:
+        path = Path(file.name)
+        path.write_bytes(content)
+        try:
+            with reader.open_bytes(path) as unpacked:  # or a small file could unpack to any size
+                if unpacked.read(len(content) + 1) != content:
+                    raise UserError(f"{path} is compressed; unpack it")
+            draft = filling.open_draft(path, (translator.source_lang, translator.target_lang), translator.min_match < 1)
+        except UserError as error:
+            raise UserError(str(error).replace(file.name, name)) from None
+    requests = filling.requests_of(draft)
+    found: list[Translation] = []
+    for part in parts([request.text for request in requests]):
+        progress.update(done=len(found), total=len(requests))
+        found += translator.translate_with_details(requests[part], scored=False)
+    filled = filling.Filled()
+    return {"file": filling.fill(draft, found, filled), **vars(filled)}
 
 
 def _search(translator: Translator, lines: list[str], wants: list[bool]) -> Iterator[Answer]:

@@ -1,36 +1,39 @@
 """Runs the HTTP API: listens, takes up new versions of an export, and stops without dropping a request."""
 
+import contextlib
 import logging
 import signal
 import socket
 import threading
-from collections.abc import Callable
 from pathlib import Path
 
 import uvicorn
 
+from xendec_tf.core import files
 from xendec_tf.core.errors import UserError
-from xendec_tf.inference.translator import Translator, locate
+from xendec_tf.inference.translator import locate
 from xendec_tf.serving import process
 from xendec_tf.serving.api import Api, is_loopback
 from xendec_tf.serving.connections import Connection
+from xendec_tf.serving.models import Loader, Models, ServeJob
+from xendec_tf.text.languages import in_words
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 1.0
 
-Loader = Callable[[], Translator]
 
-
-def serve(load: Loader, export_dir: Path | None, host: str, port: int, key: str) -> None:
-    """Returns after SIGTERM or SIGINT, once the requests in hand are answered.
-
-    `load` opens the model, and is called again whenever `export_dir` has another newest version.
-    """
+def serve(job: ServeJob, load: Loader) -> None:
+    """Returns after SIGTERM or SIGINT, once the requests in hand are answered."""
     process.set_up()
-    with _bind(host, port, key) as listener:
-        version = _newest(export_dir) if export_dir else None
-        api = Api(_warmed(load()), key)
+    with _bind(job.host, job.port, job.key) as listener, contextlib.ExitStack() as held:
+        if job.corrections:
+            if job.corrections.suffix != ".jsonl":
+                raise UserError(f"--corrections takes a name that ends in .jsonl, not {job.corrections}")
+            held.enter_context(files.sole_writer(job.corrections.resolve()))
+            job.corrections.open("ab").close()  # one that cannot be written is refused now
+        exports = {folder: _newest(folder) for folder in job.export_dir or ()}
+        api = Api(Models(job, load), job)
         config = uvicorn.Config(
             api.app,
             http=Connection,
@@ -45,12 +48,12 @@ def serve(load: Loader, export_dir: Path | None, host: str, port: int, key: str)
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, server.handle_exit)
         stopped = threading.Event()
-        watcher = threading.Thread(target=_watch, args=(api, load, export_dir, version, stopped))
+        watcher = threading.Thread(target=_watch, args=(api, load, exports, stopped))
         watcher.start()
         try:
             listener.listen(config.backlog)
-            address = f"[{host}]" if ":" in host else host
-            log.info("Serving %s at http://%s:%d", _direction(api.translator), address, listener.getsockname()[1])
+            address = f"[{job.host}]" if ":" in job.host else job.host
+            log.info("Serving %s at http://%s:%d", in_words(api.models.translators), address, listener.getsockname()[1])
             server.run([listener])
         finally:
             stopped.set()
@@ -72,42 +75,27 @@ def _bind(host: str, port: int, key: str) -> socket.socket:
     return listener
 
 
-def _warmed(translator: Translator) -> Translator:
-    """The first call traces graphs and compiles patterns."""
-    translator.translate(["A short sentence, with 2 more words."])
-    return translator
-
-
-def _direction(translator: Translator) -> str:
-    return f"{translator.source_lang} to {translator.target_lang}"
-
-
 def _newest(export_dir: Path) -> tuple[Path, dict[Path, int]]:
     """The newest version, and when each of its files was written: one that is still being copied gets another try."""
     version = locate(export_dir)
     return version, {path: path.stat().st_mtime_ns for path in version.rglob("*")}
 
 
-def _watch(api: Api, load: Loader, export_dir: Path | None, tried: object, stopped: threading.Event) -> None:
+def _watch(api: Api, load: Loader, tried: dict[Path, object], stopped: threading.Event) -> None:
     while not stopped.wait(POLL_SECONDS):
         if api.is_idle:
             process.release_memory(thoroughly=api.had_long_request)
             api.had_long_request = False
-        try:
-            newest = _newest(export_dir) if export_dir else None
-        except (UserError, OSError):  # the folder is being replaced
-            continue
-        if newest is None or newest == tried:
-            continue
-        tried = newest
-        try:
-            _take_up(api, load())
-            log.info("Now serving %s", newest[0])
-        except Exception as error:
-            log.warning("%s is not taken up, and the earlier version goes on: %s", newest[0], error)
-
-
-def _take_up(api: Api, translator: Translator) -> None:
-    if _direction(translator) != _direction(api.translator):
-        raise UserError(f"it translates {_direction(translator)}, not {_direction(api.translator)}")
-    api.translator = _warmed(translator)
+        for number, folder in enumerate(tried):
+            try:
+                newest = _newest(folder)
+            except (UserError, OSError):  # the folder is being replaced
+                continue
+            if newest == tried[folder]:
+                continue
+            tried[folder] = newest
+            try:
+                api.models.take_up(number, load(folder))
+                log.info("Now serving %s", newest[0])
+            except Exception as error:
+                log.warning("%s is not taken up, and the earlier version goes on: %s", newest[0], error)
