@@ -23,7 +23,7 @@ from xendec_tf.text.graph import GraphText
 from xendec_tf.text.processor import Protection, TextProcessor
 from xendec_tf.text.vocabulary import Codec
 
-MODELS = "marian", "t5", "t5_gated"
+MODELS = "marian", "t5", "t5_gated", "m2m", "nllb"
 PROTECTED = TextProcessor(protection=Protection())
 
 

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
 from tests.pretrained import parity
 from tests.serving.test_export import check_in_session
@@ -106,3 +107,68 @@ def test_build_adapts_it_to_another_style_and_its_export_is_served(marian, demo_
     assert examples[0]["starting model"] in (built / "report.html").read_text()
     served = serving_python, built / "export/1", lines(tmp_path / "test.en"), Translator.load(built / "run"), tmp_path
     assert check_in_session(*served).startswith("2.20.")
+
+
+DIRECTIONS = ("en", "de"), ("en", "fr"), ("de", "en")
+CODES = {"m2m": {"en": "en", "de": "de", "fr": "fr"}, "nllb": {"en": "eng_Latn", "de": "deu_Latn", "fr": "fra_Latn"}}
+
+
+@pytest.fixture(scope="module")
+def multilingual(oracle, demo_text, tmp_path_factory):
+    """A small M2M-100 and NLLB, trained in PyTorch. "German" is the demo's target, and "French" that in capitals."""
+    folder = tmp_path_factory.mktemp("multilingual")
+
+    def texts(part):
+        english, made_up = (lines(demo_text / f"{part}.{side}") for side in ("en", "xx"))
+        return {"en": english, "de": made_up, "fr": [line.upper() for line in made_up]}
+
+    jobs, test = [], texts("test")
+    for name, codes in CODES.items():
+        train = {codes[language]: each for language, each in texts("train").items()}
+        directions = [[codes[language] for language in direction] for direction in DIRECTIONS]
+        model = {"folder": folder / name}
+        jobs += [
+            ("train_m2m", model | {"nllb": name == "nllb", "texts": train, "directions": directions, "updates": 500})
+        ]
+        for (source, target), languages in zip(DIRECTIONS, directions, strict=True):
+            pairs = {"sources": test[source][:16], "targets": test[target][:16], "languages": languages}
+            jobs += [("answer", model | pairs | {"output": folder / f"{name}-{source}-{target}.npz"})]
+    parity.ask_oracle(oracle, folder, *jobs)
+    for name in CODES:
+        parity.convert(folder / name, folder / f"{name}_run", "--noprotect", languages=("en,de", "en,de,fr"))
+    return folder
+
+
+@pytest.mark.parametrize("engine", parity.ENGINES)
+@pytest.mark.parametrize("name", CODES)
+def test_trained_m2m_and_nllb_answer_as_in_transformers(multilingual, name, engine):
+    run_dir = multilingual / f"{name}_run"
+    greedy = {"beam_size": 1, "length_penalty": 0}
+    translators = Translator.load_all(folder := parity.in_engine(run_dir, engine, **greedy), **greedy)
+    firsts = []
+    for direction in DIRECTIONS:
+        recorded = parity.answers(multilingual / f"{name}-{'-'.join(direction)}.npz")
+        assert len(set(recorded["greedy"])) > 8  # so they depend on the source
+        assert translators[direction].translate(recorded["sources"]) == recorded["greedy"]
+        scores = translators[direction].score(recorded["sources"], recorded["targets"])
+        assert scores == pytest.approx(parity.scores_after_the_forced_piece(recorded), abs=1e-3)
+        if engine == "run":
+            assert parity.logit_error(run_dir, recorded, *direction) < 1e-4
+        firsts.append((recorded["sources"][0], "-".join(direction), recorded["greedy"][0]))
+    if engine == "saved_model" and name == "nllb":
+        texts, asked, expected = zip(*firsts, strict=True)
+        bare = tf.saved_model.load(str(folder / "1")).signatures["serving_default"]
+        found = bare(text=tf.constant(texts), target_lang=tf.constant(asked))
+        assert tuple(text.decode() for text in found["translation"].numpy()) == expected
+
+
+def test_t5_converted_once_translates_as_its_single_conversions(outside_data, tmp_path):
+    sources = ["Open %s in <b>a new window</b>.", *newstest(outside_data, "ende.en")[:2]]
+    run_dir = parity.convert("hf://google-t5/t5-small", tmp_path / "both", languages=("en", "de,fr"))
+    both = Translator.load_all(run_dir, beam_size=1)
+    found = {}
+    for target in ("de", "fr"):
+        single = parity.convert("hf://google-t5/t5-small", tmp_path / target, languages=("en", target))
+        found[target] = both["en", target].translate(sources)
+        assert found[target] == parity.greedy(single, "run").translate(sources)
+    assert "Fenster" in found["de"][0] and "fenêtre" in found["fr"][0]
