@@ -12,6 +12,8 @@ from xendec_tf.core.randomness import Key
 from xendec_tf.data.config import Batching
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.sampler import Cursor, open_sampler
+from xendec_tf.formats import corrections
+from xendec_tf.formats.directions import by_direction
 from xendec_tf.method import crossover
 from xendec_tf.noise import Noise
 from xendec_tf.training.step import as_tensors
@@ -127,6 +129,11 @@ def test_catalogues_tables_and_aligned_files_of_a_folder_give_their_own_directio
     sizes = {"-".join(pool["direction"]): pool["kept"] for pool in pools}
     assert sizes == {"en-de": 3, "de-en": 3, "en-fr": 5, "fr-en": 5, "de-fr": 7, "fr-de": 7}
     assert lines(tmp_path / "prepared/dev.fr-de.de") == said("de", MEANINGS[20:22])
+
+
+def test_a_correction_serves_its_own_direction_alone(tmp_path):
+    corrections.append(path := tmp_path / "corrections.jsonl", corrections.Correction("en", "fr", "one", "un"))
+    assert set(by_direction([path], [("en", "fr"), ("fr", "en"), ("de", "fr")])) == {("en", "fr")}
 
 
 def test_weights_give_each_path_its_share(tmp_path, texts):

@@ -176,10 +176,6 @@ def open_translators(flags: argparse.Namespace, one: bool = False) -> "dict[Dire
     return translators
 
 
-def open_translator(flags: argparse.Namespace) -> "Translator":
-    return next(iter(open_translators(flags, one=True).values()))
-
-
 def decoding_flags(flags: argparse.Namespace) -> dict[str, Any]:
     return {name: getattr(flags, name) for name in _DECODING if getattr(flags, name) is not None}
 

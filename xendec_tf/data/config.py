@@ -135,6 +135,7 @@ class Batching:
     backtranslated_ratio: float | None = None
     reverse_share: float = 0.0
     temperature: float = 5.0  # a direction's share of the updates is its size to the power of 1 / this
+    source_room: int = 0  # further positions in a row of sources
 
     def __post_init__(self) -> None:
         errors.require_positive(self, "tokens_per_update")
@@ -145,9 +146,10 @@ class Batching:
         ratio = self.backtranslated_ratio
         errors.require(self, "backtranslated_ratio", ratio is None or ratio > 0, "above 0, or None for as they come")
         errors.require_below_one(self, "reverse_share")
+        errors.require(self, "source_room", 0 <= self.source_room <= MAX_ROW_LENGTH, f"0 to {MAX_ROW_LENGTH}")
         errors.require(self, "temperature", self.temperature >= 1, "1 or more")
 
     def order(self) -> dict[str, float | None]:
         """The settings that decide which row a cursor points at."""
-        names = "row_length", "mono_ratio", "backtranslated_ratio", "reverse_share", "temperature"
+        names = "row_length", "mono_ratio", "backtranslated_ratio", "reverse_share", "temperature", "source_room"
         return {name: getattr(self, name) for name in names}

@@ -177,6 +177,25 @@ def pack(source_slots: np.ndarray, target_slots: np.ndarray, row_length: int) ->
     return np.array(order, np.int64), np.diff(ends)
 
 
+def pack_tightly(sizes: np.ndarray, room: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """`pack` for slots [N, 2], in rows whose sides differ in length. A row takes the slot most like its room."""
+    kinds, kind_of, left = np.unique(sizes, axis=0, return_inverse=True, return_counts=True)
+    waiting, starts = np.argsort(kind_of, kind="stable"), _starts(left)
+    sources, targets = kinds.T
+    order: list[int] = []
+    ends = [0]
+    while left.any():
+        source_room, target_room = room
+        while (fits := (sources <= source_room) & (targets <= target_room) & (left > 0)).any():
+            kind = (fits * (sources * source_room + targets * target_room)).argmax()
+            left[kind] -= 1
+            order.append(waiting[starts[kind] + left[kind]])
+            source_room -= sources[kind]
+            target_room -= targets[kind]
+        ends.append(len(order))
+    return np.array(order, np.int64), np.diff(ends)
+
+
 _SLOT = np.dtype(
     [(name, np.int64) for name in ("row", "segment", "source_start", "target_start", "part", "first", "second")]
     + [(name, np.int64) for name in Lengths._fields]
@@ -208,12 +227,19 @@ class Sampler:
     """
 
     def __init__(
-        self, first: Sequence[Part], second: Partners | None, row_length: int, seed: int, shares: Sequence[Share] = ()
+        self,
+        first: Sequence[Part],
+        second: Partners | None,
+        row_length: int,
+        seed: int,
+        shares: Sequence[Share] = (),
+        source_room: int = 0,
     ) -> None:
         """Without `shares`, every first parent comes once an epoch."""
         self.first = first
         self.second = second
         self.row_length = row_length
+        self._source_room = 0 if second else source_room
         self._seed = seed
         # A reversed part holds the same sentences as another, so it is not counted again.
         distinct = {frozenset(map(id, part)): part for part in first}.values()
@@ -254,10 +280,10 @@ class Sampler:
     def batch(self, plan: Plan, index: int, row_count: int) -> Batch:
         """The plan's `index`-th stretch of `row_count` rows. Rows past the plan's end are padding."""
         slots = _rows(plan.slots, index * row_count, row_count)
-        shape = row_count, self.row_length
         first, second = [], []
         for side, name in enumerate(("source", "target")):
-            starts = slots["row"] * self.row_length + slots[f"{name}_start"]
+            shape = row_count, self.row_length + (0 if side else self._source_room)
+            starts = slots["row"] * shape[1] + slots[f"{name}_start"]
             sizes = np.maximum(slots[f"first_{name}"], slots[f"second_{name}"])
             positions = np.zeros(shape, np.int32)
             positions.reshape(-1)[spans(starts, sizes)] = spans(np.zeros_like(starts), sizes)
@@ -303,7 +329,11 @@ class Sampler:
 
     def _packed(self, slots: np.ndarray, random: np.random.RandomState) -> np.ndarray:
         sizes = {side: np.maximum(slots[f"first_{side}"], slots[f"second_{side}"]) for side in ("source", "target")}
-        order, counts = pack(sizes["source"], sizes["target"], self.row_length)
+        if self._source_room:
+            room = self.row_length + self._source_room, self.row_length
+            order, counts = pack_tightly(np.stack([*sizes.values()], 1), room)
+        else:
+            order, counts = pack(sizes["source"], sizes["target"], self.row_length)
         shuffle = random.permutation(len(counts))  # packing leaves the rows sorted by sentence length
         order = order[spans(_starts(counts)[shuffle], counts[shuffle])]
         counts = counts[shuffle]
@@ -380,7 +410,7 @@ def open_sampler(corpus: Corpus, streams: Streams, batching: Batching, seed: int
             weights.append(sum(weights) * batching.reverse_share / (1 - batching.reverse_share))
             weighted = True
     shares = [Share(part, weights[part] * share, lines) for part, own in enumerate(pools) for lines, share in own]
-    return Sampler(parts, second, batching.row_length, seed, shares if weighted else ())
+    return Sampler(parts, second, batching.row_length, seed, shares if weighted else (), batching.source_room)
 
 
 def _pools(corpus: Corpus, kind: str, batching: Batching) -> list[tuple[range, float]]:

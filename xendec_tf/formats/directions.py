@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from xendec_tf.core.errors import UserError
-from xendec_tf.formats import readers
+from xendec_tf.formats import corrections, readers
 from xendec_tf.formats.base import OtherLanguagesError, Reading
 from xendec_tf.formats.readers import LineFile, PairFile
 from xendec_tf.text import languages
@@ -88,6 +88,8 @@ def _groups(files: list[Path], directions: Sequence[Direction]) -> Iterator[tupl
 
 def _held(path: Path, directions: Sequence[Direction]) -> list[Direction]:
     """The directions of a file that holds both sides."""
+    if corrections.holds_corrections(path):  # each serves its own direction alone
+        return [x for x in directions if any(found.serves(x) for found in corrections.read(path))]
     codes = {code for direction in directions for code in direction}
     if readers.suffix(path) in _TABLES:
         # A table that knows a language refuses to give it beside a strange one. Another gives its first two columns.

@@ -47,7 +47,10 @@ def name(code: str) -> str:
     """In English, or the code itself if no standard knows it."""
     import babel
 
-    return babel.Locale("en").languages.get(standard(code).replace("-", "_"), standard(code))
+    try:
+        return babel.Locale.parse(standard(code), sep="-").english_name or code
+    except (ValueError, babel.UnknownLocaleError):
+        return babel.Locale("en").languages.get(primary(code), code)
 
 
 def script(code: str) -> str:
