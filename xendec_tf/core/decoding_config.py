@@ -1,6 +1,7 @@
 """The settings of beam search and of sampling."""
 
 import dataclasses
+from typing import Any, Self
 
 from xendec_tf.core import errors
 from xendec_tf.core.batch import BOS, MASK, PAD, UNKNOWN
@@ -18,6 +19,7 @@ class Decoding:
     output_margin: int = 10
     batch_tokens: int = 4096
     allow_unknown: bool = False
+    quick: bool = False  # greedy search first, and a narrow beam where that is in doubt
 
     def __post_init__(self) -> None:
         errors.require(self, "beam_size", 1 <= self.beam_size <= MAX_BEAM, f"1 to {MAX_BEAM}")
@@ -26,6 +28,10 @@ class Decoding:
         errors.require(self, "output_ratio", 0 <= self.output_ratio <= 10, "0 to 10")
         errors.require(self, "output_margin", 2 <= self.output_margin <= MAX_LENGTH, f"2 to {MAX_LENGTH}")
         errors.require_positive(self, "batch_tokens")
+
+    def given(self, **settings: Any) -> Self:
+        """With a user's settings. A beam that is asked for is a plain one."""
+        return dataclasses.replace(self, **({"quick": False} if "beam_size" in settings else {}) | settings)
 
     @property
     def longest_target(self) -> int:

@@ -1,6 +1,7 @@
 """A CTranslate2 export, on the CPU and without TensorFlow."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from xendec_tf.core.decoding_config import Decoding
@@ -9,6 +10,8 @@ from xendec_tf.inference.engine import Candidate, Engine
 from xendec_tf.pretrained import padding
 from xendec_tf.storage.export_folder import Export
 from xendec_tf.text.vocabulary import Ids, cores
+
+SHORTLIST = "vmap.txt"
 
 
 def require_library() -> Any:
@@ -24,6 +27,12 @@ def positions(decoding: Decoding) -> int:
     return decoding.longest_target + 1
 
 
+def _read_shortlist(path: Path) -> dict[str, set[str]]:
+    """The pieces that each piece of a source allows. Those of "" are always allowed."""
+    entries = (line.partition("\t") for line in path.read_text("utf-8").splitlines()) if path.exists() else ()
+    return {key: set(pieces.split()) for key, _, pieces in entries}
+
+
 class CTranslateEngine(Engine):
     name = "a CTranslate2 export"
     scores_roughly = True  # it shares out the probability of the pieces that it rules out
@@ -36,6 +45,7 @@ class CTranslateEngine(Engine):
         self._ids = export.vocabulary.ids
         self._forced = int(export.vocabulary.forces_target)  # how many of a source's ids the decoder starts with
         self._banned = [[self._pieces[index]] for index in decoding.banned]
+        self._shortlist = _read_shortlist(export.folder / SHORTLIST) if decoding.quick else {}
         # A batch to each core is faster than all cores on one batch.
         self.threads = cores()
         workers = self.threads + 1  # with one to spare, a server's short request waits for no long one's batch
@@ -57,13 +67,21 @@ class CTranslateEngine(Engine):
             beam_size=width,
             num_hypotheses=width,
             length_penalty=0,
-            return_scores=width > 1,
+            return_scores=width > 1 or self._decoding.quick,
+            use_vmap=bool(self._shortlist),
             suppress_sequences=self._banned,
             min_decoding_length=self._forced + 1,
             max_decoding_length=self._forced + self._decoding.cap(max(map(len, sources))),
             max_input_length=0,
         )
-        return [self._ranked(result, len(source)) for source, result in zip(sources, results, strict=True)]
+        found = [self._ranked(result, len(source)) for source, result in zip(sources, results, strict=True)]
+        if self._shortlist and len(sources) > 1:
+            # A batch may write the pieces of all its sources. What took one from a neighbour is searched alone.
+            for index, (read, result) in enumerate(zip(encoded, results, strict=True)):
+                unlisted = set().union(*result.hypotheses).difference(self._shortlist[""], starts[index])
+                if unlisted.difference(*(self._shortlist.get(piece, ()) for piece in read)):
+                    (found[index],) = self.search([sources[index]], width)
+        return found
 
     def piece_log_probabilities(self, sources: list[Ids], targets: list[Ids]) -> Sequence[Sequence[float]]:
         self._check_length(max(map(len, targets)))

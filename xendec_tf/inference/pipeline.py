@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xendec_tf.core.batch import EOS, UNKNOWN
-from xendec_tf.core.decoding_config import Sampling
+from xendec_tf.core.decoding_config import MAX_BEAM, Sampling
 from xendec_tf.core.records import DOUBTS, Request, Translation
 from xendec_tf.inference import retries, tag_alignment
 from xendec_tf.inference.batching import in_batches
@@ -33,6 +33,8 @@ from xendec_tf.text.vocabulary import STRAY_BYTE, UNWRITTEN, WORD_START, Codec, 
 log = logging.getLogger(__name__)
 
 _BEAM_TO_FIT = 12  # the translations among which one is sought that is within an entry's limit
+_NARROW_BEAM = 2
+_SURE = -0.41  # nats a piece. Chosen with t5-small on newstest2013, where a quarter of German falls below it
 _STAND_IN = re.compile(STAND_IN)
 _ONE = re.compile(r"(?<!\d)1(?!\d)")
 _HALF_DAY = re.compile(rf"(?<=[1{series(NUMBER)}])(?: o['’]clock)? ?[ap](?:m\b|\.m\b(?:\.(?=.))?)", re.IGNORECASE)
@@ -85,6 +87,8 @@ class Pipeline:
         self.tally = SpanCounts()
         self._codec = Codec(run.vocabulary)
         self._protects = run.processor.protection is not None
+        self._is_quick = run.decoding.quick and run.decoding.beam_size > 1 and self.engine.widest_beam == MAX_BEAM
+        self._width = _NARROW_BEAM if self._is_quick else run.decoding.beam_size
         pair = run.source_lang, run.target_lang
         self._reads_24_hours = self._protects and run.vocabulary.one_way and numbers.has_24_hours(pair)
         self._checks = Checks(pair, run.vocabulary.known_pieces(source=True))
@@ -128,7 +132,10 @@ class Pipeline:
         width = max(n, self.run.decoding.beam_size)
         self.engine.check_beam(width)
         segments, sources = self._split(requests, first_line)
-        outputs = self._checked(sources, self._search(sources, width), width, n)
+        if n == 1 and self._is_quick:
+            outputs = self._checked(sources, self._search_quickly(sources), self._width, n)
+        else:
+            outputs = self._checked(sources, self._search(sources, width), width, n)
         if scored and self.engine.scores_roughly:
             outputs = self._rescored(outputs)
         return self._join(requests, segments, self._with_tags(sources, outputs), tally)
@@ -150,6 +157,18 @@ class Pipeline:
 
     def _search(self, sources: Sequence[_Source], width: int, budget: int = 0) -> list[Iterator[_Output]]:
         return self._decode(sources, lambda ids, _: self.engine.search(ids, width), width, budget)
+
+    def _search_quickly(self, sources: Sequence[_Source]) -> list[Iterator[_Output]]:
+        """Greedy search, and then a narrow beam for what is in doubt."""
+        greedy = [self._check(x, next(each)) for x, each in zip(sources, self._search(sources, 1), strict=True)]
+        unsure = [index for index, x in enumerate(greedy) if not self._is_sure(sources[index], x)]
+        beams = dict(zip(unsure, self._search([sources[index] for index in unsure], self._width), strict=True))
+        return [itertools.chain(beams.get(index, ()), [x]) for index, x in enumerate(greedy)]
+
+    def _is_sure(self, source: _Source, output: _Output) -> bool:
+        """A short translation must be likelier, since it may have left out the hard part."""
+        fullness = self._checks.fullness(source.text, output.text)
+        return not output.doubts and self._per_piece(output) + math.log(fullness) / 2 >= _SURE
 
     def _decode(
         self, sources: Sequence[_Source], search: _Search, width: int, budget: int = 0
@@ -207,10 +226,14 @@ class Pipeline:
         """Whether `other` has fewer doubts, and for a good reason."""
         if other.doubts == first.doubts or not other.doubts.issubset(first.doubts):
             return False
-        lengths = [len(x.ids) + 1 for _, x in other.parts]
-        totals = [x.score * self.run.decoding.penalty(n) for (_, x), n in zip(other.parts, lengths, strict=True)]
         was_copied = "untranslated" in first.doubts
-        return retries.is_credible(source, first.text, other.text, was_copied, sum(totals) / sum(lengths))
+        return retries.is_credible(source, first.text, other.text, was_copied, self._per_piece(other))
+
+    def _per_piece(self, output: _Output) -> float:
+        """The mean log-probability."""
+        lengths = [len(x.ids) + 1 for _, x in output.parts]
+        totals = [x.score * self.run.decoding.penalty(n) for (_, x), n in zip(output.parts, lengths, strict=True)]
+        return sum(totals) / sum(lengths)
 
     def _check(self, source: _Source, output: _Output) -> _Output:
         doubts = set(self._checks.failed(source.text, output.text))
@@ -241,7 +264,7 @@ class Pipeline:
         """Asks the model what `tag_alignment` needs to know, about all sentences at once."""
         tagged = [(source, source.tagged, each) for source, each in zip(sources, outputs, strict=True) if source.tagged]
         marked = [[source._replace(text=x) for x in sentence.marked_texts()] for source, sentence, _ in tagged]
-        alone = _in_groups(functools.partial(self._search, width=self.run.decoding.beam_size), marked)
+        alone = _in_groups(functools.partial(self._search, width=self._width), marked)
 
         # Each output is scored given its whole sentence, and given that without each element.
         cases, pairs = [], []

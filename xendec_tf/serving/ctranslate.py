@@ -12,6 +12,7 @@ from xendec_tf.inference import ctranslate_engine
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.positions import RELATIVE
 from xendec_tf.layers.transformer import Transformer
+from xendec_tf.serving import shortlist
 from xendec_tf.storage.run_folder import Run
 
 # A part of CTranslate2's layer: the stored parts that it holds, end to end.
@@ -81,6 +82,8 @@ def write(run: Run, networks: Sequence[Transformer], folder: Path, quantization:
     spec.validate()
     spec.optimize(quantization)
     spec.save(str(folder))
+    if run.decoding.quick and run.vocabulary.one_way and quantization == "int8":  # float32 is to answer as the run does
+        shortlist.write(run, weights[places["decoder.projection.weight"][0]].numpy(), folder)
 
 
 def _places(model: Model) -> Iterator[tuple[str, list[str]]]:
