@@ -96,7 +96,7 @@ def test_the_example_objective_goes_from_its_module_to_a_table(spans, demo_data)
     small = [flag.removeprefix("--gin_param=") for flag in TINY if flag.startswith("--gin_param")]
     small += [f"Data.data_dir='{demo_data}'", "Training.steps=2", "Training.validate_every=0", "Decoding.beam_size=1"]
     (plan,), (line,) = blocks("python.md", "toml"), blocks("python.md", "sh")
-    write("plan.toml", [plan.replace('"Training.steps = 200"', json.dumps(small)[1:-1])])
+    write("plan.toml", [plan.replace('"Training.steps = 100"', json.dumps(small)[1:-1])])
     printed = succeed(*line.split()[1:]).out
     assert all(f"| {name} | 3 | " in printed for name in ("f2", "anchored", "anchored minus f2"))
     logged = [metrics(f"study/anchored-seed{seed}")[0] for seed in (1, 2, 3)]
