@@ -124,6 +124,19 @@ def test_a_second_study_is_refused_unless_both_share_and_then_it_takes_a_free_ru
         assert refusal(*study(TWO), "--share") == "error: took work/slower-seed1"
 
 
+def test_a_gin_file_that_is_edited_during_a_study_changes_no_run(study, monkeypatch):
+    def edit(*_):
+        write("own.gin", ["Training.patience = 2"])
+
+    def train(trainer):
+        raise OSError(f"patience {trainer.experiment.training.patience}")
+
+    write("own.gin", ["Training.patience = 1"])
+    monkeypatch.setattr(files, "write_json", edit)  # the last step before training
+    monkeypatch.setattr("xendec_tf.training.trainer.Trainer.train", train)
+    assert refusal(*study("[systems.a]\ngin_files = ['own.gin']")) == "error: patience 1"
+
+
 def test_a_folder_of_a_newer_format_is_left_alone(study, tmp_path):
     (tmp_path / "work").mkdir()
     write("work/study.json", ['{"format": 2, "trials": {}}'])

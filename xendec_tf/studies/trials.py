@@ -1,7 +1,6 @@
 """Trains a study's trials, one for each system and seed, and keeps their translations of a prepared set."""
 
 import contextlib
-import functools
 import logging
 import shutil
 import signal
@@ -35,15 +34,15 @@ Trials = dict[tuple[str, int], "Trial"]  # by system and seed
 
 
 class Trial:
-    """Making one prepares its corpus, if that is missing. `flags` are `Trainer`'s."""
+    """Making one reads its gin files, once, and prepares its corpus if that is missing. `flags` are `Trainer`'s."""
 
     def __init__(self, system: System, seed: int, folder: Path, set_name: str, earlier: Trials, **flags: Any) -> None:
         self.system, self.folder, self.checkpoints = system, folder, Checkpoints(folder)
         self.parents = {name: earlier[name, seed] for name in (system.start, system.backtranslator) if name}
         self._start = self.parents[system.start].folder if system.start else None
         params = [*system.gin_params, f"Training.seed={seed}"]
-        self._trainer = functools.partial(Trainer, system.gin_files, params, run_dir=folder, **flags)
-        self._experiment = self._trainer(init_from=self._start if self.checkpoints.steps() else None).experiment
+        origin = self._start if self.checkpoints.steps() else None  # else it may not be trained yet
+        self._experiment = Trainer(system.gin_files, params, run_dir=folder, init_from=origin, **flags).experiment
         if not is_prepared(self._experiment.data.folder):
             prepare(self._experiment.data)
         self._set_name = set_name
@@ -92,8 +91,9 @@ class Trial:
             log.info("Run %s", self.folder)
             self._record.unlink(missing_ok=True)
             data_dir = self._with_backtranslations() if self.system.backtranslator else None
-            if not self._trainer(init_from=self._start, data_dir=data_dir).train().finished:
-                signal.raise_signal(signal.SIGTERM)  # the trainer took the signal to stop, and has saved
+            if not Trainer(experiment=self._experiment, init_from=self._start, data_dir=data_dir).train().finished:
+                log.info("Stopped and saved; the same command resumes")
+                signal.raise_signal(signal.SIGTERM)  # the trainer took the first, which was to end the command
             if self.system.average:
                 self.checkpoints.average(self.system.average)
             translators = Translator.load_all(self.folder, self._checkpoint, **vars(self._experiment.decoding))
