@@ -121,3 +121,9 @@ def test_build_ships_the_model_as_it_is_when_there_is_no_time_to_train(text, tmp
     expected = stored(parity.convert(T5, tmp_path / "converted"), 0)
     np.testing.assert_array_equal(stored(tmp_path / "built/run", 0)["tables/logits"], expected["tables/logits"])
     assert json.loads((tmp_path / "built/export/1/xendec.json").read_text())["origin"]["name"] == "t5_gated"
+
+
+def test_build_says_that_nllb_is_not_for_commercial_use(text, tmp_path):
+    flags = *LANGUAGES, f"--train={text / 'train'}", f"--output_dir={tmp_path / 'built'}", "--minutes=30", "--dry_run"
+    plan = succeed("build", *flags, f"--init_from={RECORDED / 'nllb'}").out
+    assert "for non-commercial use only" in " ".join(plan.split())
