@@ -11,7 +11,7 @@ from xendec_tf.core.batch import CONTROL_PIECES, EOS
 from xendec_tf.core.decoding_config import Decoding, Sampling
 from xendec_tf.inference import search as beam
 from xendec_tf.inference import translator
-from xendec_tf.inference.tensorflow_engines import RunEngine
+from xendec_tf.inference.tensorflow_engines import padded
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.transformer import blank_network
 from xendec_tf.layers.weights import initialise
@@ -45,8 +45,8 @@ def scores(network, source, targets, penalty):
     return [table[n, np.arange(len(x)), x].sum() / ((5 + len(x)) / 6) ** penalty for n, x in enumerate(targets)]
 
 
-def search(network, decoding, sources=SOURCES, lengths=LENGTHS, restrict=None):
-    found = beam.beam_search([network], tf.constant(sources), tf.constant(lengths), decoding, restrict)
+def search(network, decoding, sources=SOURCES, lengths=LENGTHS, restrict=None, forces_target=False):
+    found = beam.beam_search([network], tf.constant(sources), tf.constant(lengths), decoding, restrict, forces_target)
     ids, sizes, values = (x.numpy() for x in found)
     return [[(ids[b, k, :n].tolist(), values[b, k]) for k, n in enumerate(sizes[b]) if n] for b in range(len(ids))]
 
@@ -104,21 +104,29 @@ def test_samples_follow_the_models_distribution(network, temperature, top_k):
     np.testing.assert_allclose(seen, expected / expected.sum(), atol=0.03)
 
 
-def test_a_forced_piece_leads_the_decoder_and_is_in_no_result(network):
-    engine = RunEngine([network], Decoding(3, 0.0, output_margin=3), forces_target=True)
-    sources = [source[:length].tolist() for source, length in zip(SOURCES, LENGTHS, strict=True)]
-    sampled = engine.sample(sources, [0, 1, 2], Sampling())
-    for (lead, *source), found, drawn in zip(sources, engine.search(sources, 3), sampled, strict=True):
-        targets = [[*x.ids, EOS] for x in found + drawn]
+def force(network, sources, targets, forces_target):
+    return beam.teacher_force([network], *map(tf.constant, (*padded(sources), *padded(targets))), forces_target)
+
+
+@pytest.mark.parametrize("width", [3, 1])
+def test_a_forced_piece_leads_the_decoder_and_is_in_no_hypothesis_or_score(network, width):
+    decoding = Decoding(width, 0.0, output_ratio=0, output_margin=4)
+    draw = beam.draw(tf.constant(beam.uniforms(Sampling(), range(3), 4)), tf.constant(1.0), 0) if width == 1 else None
+    results = search(network, decoding, restrict=draw, forces_target=True)
+    for row, length, found in zip(SOURCES, LENGTHS, results, strict=True):
+        lead, *source = row[:length].tolist()
+        targets, given = zip(*found, strict=True)
         table = log_probabilities(network, source, [[lead, *x] for x in targets])
         expected = [table[n, 1 + np.arange(len(x)), x].sum() for n, x in enumerate(targets)]
-        np.testing.assert_allclose([x.score for x in found + drawn], expected, atol=1e-5)
-        np.testing.assert_allclose(engine.log_probabilities([[lead, *source]] * 4, targets), expected, atol=1e-5)
+        np.testing.assert_allclose(given, expected, atol=1e-5)
+        np.testing.assert_allclose(force(network, [[lead, *source]] * width, targets, True)[0], expected, atol=1e-5)
 
-    attention = engine.attention([[5, 6, 7, EOS], [EOS]], [[7, EOS], [6, EOS]])
-    plain = RunEngine([network], Decoding()).attention([[6, 7, EOS]], [[5, 7, EOS]])
-    np.testing.assert_allclose(attention[0], np.pad(plain[0, 1:], [(0, 0), (1, 0)]), atol=1e-6)
-    assert np.isfinite(engine.log_probabilities([[EOS]], [[6, EOS]])).all()
+
+def test_a_forced_piece_gets_no_attention_and_a_blank_source_has_none(network):
+    forced = force(network, [[5, 6, 7, EOS], [EOS]], [[7, EOS], [6, EOS]], True)
+    plain = force(network, [[6, 7, EOS]], [[5, 7, EOS]], False)
+    np.testing.assert_allclose(forced.attention[0], np.pad(plain.attention[0, 1:], [(0, 0), (1, 0)]), atol=1e-6)
+    assert np.isfinite(forced.log_probability).all()
 
 
 def test_pieces_vote_for_their_words():

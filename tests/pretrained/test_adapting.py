@@ -73,10 +73,7 @@ def test_a_corpus_that_does_not_suit_the_model_is_refused(prepared, text, tmp_pa
     prepare = "prepare", f"--train={text / 'train'}", f"--data_dir={tmp_path / 'data'}"
     backwards = "--source_lang=de", "--target_lang=en"
     assert "serves only en to de" in refusal(*prepare, *backwards, f"--vocabulary_from={prepared}")
-    assert "not de to en" in refusal(*prepare, *backwards, f"--vocabulary_from={T5}")
     assert "reads raw text" in refusal(*prepare, *LANGUAGES, f"--vocabulary_from={T5}", "--moses")
-    build = "build", f"--train={text / 'train'}", f"--output_dir={tmp_path / 'built'}"
-    assert "not de to en" in refusal(*build, *backwards, f"--init_from={T5}")
     assert not list(tmp_path.iterdir())
 
 

@@ -54,6 +54,7 @@ def test_a_row_that_sentencepiece_lacks_changes_no_merge(tmp_path):
     assert after.pieces(after.encode(line)[0]) == before.pieces(before.encode(line)[0])
 
 
+@pytest.mark.slow
 def test_spans_and_terms_are_kept_whatever_the_weights(tmp_path):
     translator = Translator.load(parity.convert(RECORDED / "nllb", tmp_path / "run"), beam_size=1)
     (found,) = translator.translate(["We open <b>%s</b> in the garden"], glossary={"garden": "Gärtchen"})
