@@ -250,9 +250,7 @@ class M2M100(Marian):
         declared = _declared(folder)
         if declared.legacy_behaviour or declared.language_codes != "m2m100":
             setting = "legacy_behaviour" if declared.legacy_behaviour else "language_codes"
-            raise UserError(
-                f"{folder.name} marks languages in a way of its own: see {setting} in tokenizer_config.json"
-            )
+            raise UserError(f"{folder.name} marks languages in another way: see {setting} in tokenizer_config.json")
         if nllb := not folder.has("vocab.json"):
             model = _read_tokenizer(folder)
             rows = {piece.piece: row for row, piece in enumerate(model.pieces)}
@@ -262,9 +260,8 @@ class M2M100(Marian):
             model = _read_side(folder, "sentencepiece.bpe.model", rows, BPE)
             tags = {code: f"__{code}__" for code in _M2M_LANGUAGES.split()}
             rows |= {piece: row for row, piece in enumerate(tags.values(), len(rows))}
-        return Tokenisers(
-            model, model, rows, self.vocab_size, self._special(rows), tags, "cc-by-nc-4.0" if nllb else ""
-        )
+        licence = "cc-by-nc-4.0" if nllb else ""
+        return Tokenisers(model, model, rows, self.vocab_size, self._special(rows), tags, licence)
 
     def prefix(self, folder: ModelFolder, theirs: Tokenisers, source_lang: str, target_lang: str, tag: str) -> Prefix:
         """The piece that the decoder is made to start with, and then the one that the encoder reads first."""
