@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 .NOTPARALLEL:
-.PHONY: install demo test test-slow clean lint wheel
+.PHONY: install demo test test-slow browser clean lint wheel
 
 install: $(VENV)/.runtime
 
@@ -26,8 +26,13 @@ endef
 test: $(VENV)/.test clean
 	$(call side_by_side,"not slow")
 
-test-slow: $(VENV)/.development clean
+test-slow: $(VENV)/.development browser clean
 	$(call side_by_side,slow)
+
+# The page's test needs Chromium. Only root installs it here; without it the test is skipped.
+browser:
+	command -v chromium >/dev/null || ! command -v apt-get >/dev/null || [ "$$(id -u)" != 0 ] || \
+	{ apt-get update -qq && apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core; }
 
 clean:
 	rm -rf $(SHARED)

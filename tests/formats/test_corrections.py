@@ -65,6 +65,7 @@ def test_the_whole_line_is_written_before_it_is_synced(path, monkeypatch):
         (b'{"xendec_corrections": 2}\n', "format 2, above this release's 1"),
         (b'{"xendec_corrections": 1, "source_lang": "e\n', "line 6: not a correction"),
         (b'{"en": "a", "de": "b"}', "line 6: not a correction"),
+        (b'{"xendec_corrections": 1, "source": "\\u0000"}\n', r"line 6: .*\$\.source"),
         (b"a note of mine", "line 6: not a correction"),
         (b'{"xendec_corrections": 1, "source": "\xfc"}\n', "line 6: not UTF-8"),
     ],

@@ -210,7 +210,7 @@ def test_the_install_without_tensorflow_is_small_and_serves(export, both, traine
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, source)
     small = tmp_path / "small"
-    script = blocks("server.md", "bash")[0].replace("python3", sys.executable).replace("small", str(small))
+    script = blocks("server.md", "bash")[1].replace("python3", sys.executable).replace("small", str(small))
     subprocess.run(["bash", "-ec", script], cwd=source, check=True, env=os.environ | {"PYTHONPATH": ""})
     shutil.rmtree(source)
 

@@ -1,6 +1,7 @@
 """Measure `serve` on 127.0.0.1, and check every answer against `Translator`. Needs an idle machine.
 
 `speed` compares it with `translate` on a file. `soak` overloads it, with broken requests and a change of version.
+`curve` gives the speed of `Translator` alone by the sentences in a call. `fair` times one pair beside a busy one.
 `stress` times a short request beside huge ones and stalled clients, and watches the server's memory.
 `memory` times loading translation memories of synthetic pairs, and what they add to a call of `Translator`.
 Each prints one JSON object, and fails if an answer differs. In int8, rounding makes a few differ from batch to batch.
@@ -9,6 +10,7 @@ Each prints one JSON object, and fails if an answer differs. In int8, rounding m
 import argparse
 import asyncio
 import collections
+import concurrent.futures
 import contextlib
 import itertools
 import json
@@ -32,9 +34,10 @@ sys.path.insert(0, str(ROOT))
 from xendec_tf.inference.translate_file import TranslateJob, translate_lines  # noqa: E402
 from xendec_tf.inference.translator import Translator, locate  # noqa: E402
 from xendec_tf.storage.export_folder import Export  # noqa: E402
+from xendec_tf.text.reader import chunks  # noqa: E402
+from xendec_tf.text.vocabulary import cores  # noqa: E402
 
-CLIENTS = 16
-LONE_REQUESTS = 300
+LONE_REQUESTS = 100
 HEAD = b"POST /translate HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
 MAX_OPEN = 900  # connections of the soak
 SHORT = "The cat sees the dog."
@@ -45,10 +48,11 @@ CAP_BYTES = 2 * 10**9  # that a stressed server may add to its memory before it 
 class Server(NamedTuple):
     process: psutil.Process
     port: int
-    target: str
+    direction: tuple[str, str]
 
     def request(self, text: str | list[str], fault: str = "") -> bytes:
-        body = json.dumps({"q": text, "source": "auto", "target": self.target}, separators=(",", ":")).encode()
+        source, target = self.direction
+        body = json.dumps({"q": text, "source": source, "target": target}, separators=(",", ":")).encode()
         if fault == "broken JSON":
             body = body[:-5]
         return HEAD % len(body) + (body[:-5] if fault == "dropped while sending" else body)
@@ -77,16 +81,20 @@ class Connection:
         return status, json.loads(body)["translatedText"] if status == 200 else None
 
 
+def direction_of(export: Path) -> tuple[str, str]:
+    return Export.open(locate(export)).directions[0]
+
+
 @contextlib.contextmanager
-def serving(export: Path, target: str) -> Iterator[Server]:
-    line = [sys.executable, "-m", "xendec_tf.serve", f"--export_dir={export}", "--port=0"]
+def serving(*exports: Path) -> Iterator[Server]:
+    line = [sys.executable, "-m", "xendec_tf.serve", "--export_dir", *map(str, exports), "--port=0"]
     with subprocess.Popen(line, stderr=subprocess.PIPE, cwd=ROOT, text=True) as process:
         assert process.stderr
         try:
             first = process.stderr.readline()
             if not first.startswith("Serving"):
                 sys.exit(first)
-            yield Server(psutil.Process(process.pid), int(first.rpartition(":")[2]), target)
+            yield Server(psutil.Process(process.pid), int(first.rpartition(":")[2]), direction_of(exports[0]))
         finally:
             process.terminate()
             print(process.stderr.read(), end="", file=sys.stderr)
@@ -102,8 +110,10 @@ async def closed_loop(server: Server, lines: list[str], clients: int) -> list[tu
         for line in waiting:
             start = time.perf_counter()
             connection.send(line)
-            _, translation = await connection.receive()
+            status, translation = await connection.receive()
             results.append((line, translation, time.perf_counter() - start))
+            if status == 429:
+                await asyncio.sleep(1)
         connection.writer.close()
 
     await asyncio.gather(*(client() for _ in range(clients)))
@@ -121,12 +131,14 @@ def speed(flags: argparse.Namespace, lines: list[str]) -> dict[str, Any]:
     expected = dict(zip(lines, translator.translate(lines), strict=True))
     turns = []
     results = []
-    with serving(flags.export_dir, translator.target_lang) as server:
+    with serving(flags.export_dir) as server:
         for _ in range(flags.turns):
             start = time.perf_counter()
             count = sum(x.count("\n") for x in translate_lines(TranslateJob(flags.input), lambda: translator))
             middle = time.perf_counter()
-            results += asyncio.run(closed_loop(server, lines, CLIENTS))
+            own_time = time.process_time()
+            results += asyncio.run(closed_loop(server, lines, flags.clients))
+            clients_share = (time.process_time() - own_time) / (time.perf_counter() - middle)
             turns.append((count / (middle - start), len(lines) / (time.perf_counter() - middle)))
         lone = asyncio.run(closed_loop(server, lines[:LONE_REQUESTS], 1))
     direct = []
@@ -139,10 +151,47 @@ def speed(flags: argparse.Namespace, lines: list[str]) -> dict[str, Any]:
         "file_sentences_a_second": round(np.median([file for file, _ in turns])),
         "served_sentences_a_second": round(np.median([served for _, served in turns])),
         "served_over_file": round(np.median([served / file for file, served in turns]), 2),
-        "ms_with_16_clients": milliseconds([seconds for _, _, seconds in results]),
+        "cores_that_the_clients_took": round(clients_share, 3),
+        "ms_with_all_clients": milliseconds([seconds for _, _, seconds in results]),
         "ms_alone": milliseconds(lone_seconds),
         "ms_added_to_a_lone_request": milliseconds(np.subtract(lone_seconds, direct)),
         "wrong": sum(translation != expected[line] for line, translation, _ in results + lone),
+    }
+
+
+def curve(flags: argparse.Namespace, lines: list[str]) -> dict[str, Any]:
+    """With no server, each core calls `Translator` on so many lines at a time: the most that a server could reach."""
+    translator = Translator.load(flags.export_dir)
+    translator.translate(lines[:LONE_REQUESTS])
+    report = {}
+    for size in (flags.clients // cores(), 32, 128):
+        start = time.perf_counter()
+        with concurrent.futures.ThreadPoolExecutor(cores()) as pool:
+            list(pool.map(translator.translate, chunks(lines, size)))
+        report[f"{size} in a call"] = round(len(lines) / (time.perf_counter() - start))
+    start = time.perf_counter()
+    translator.translate(lines)
+    return {"sentences_a_second": report | {"all": round(len(lines) / (time.perf_counter() - start))}, "wrong": 0}
+
+
+def fair(flags: argparse.Namespace, lines: list[str]) -> dict[str, Any]:
+    """One client of --other_export, alone and then while --clients keep the first export busy."""
+
+    async def beside_load(busy: Server, quiet: Server) -> list[tuple[str, str | None, float]]:
+        load = asyncio.ensure_future(closed_loop(busy, lines * 10_000, flags.clients))
+        await asyncio.sleep(1)
+        found = await closed_loop(quiet, lines[:20], 1)
+        load.cancel()
+        return found
+
+    with serving(flags.export_dir, flags.other_export) as server:
+        quiet = server._replace(direction=direction_of(flags.other_export))
+        alone = asyncio.run(closed_loop(quiet, lines[:20], 1))
+        loaded = asyncio.run(beside_load(server, quiet))
+    return {
+        "ms_alone": milliseconds([seconds for _, _, seconds in alone]),
+        "ms_beside_the_busy_pair": milliseconds([seconds for _, _, seconds in loaded]),
+        "wrong": sum(a[1] != b[1] for a, b in zip(alone, loaded, strict=True)),
     }
 
 
@@ -207,7 +256,7 @@ def soak(flags: argparse.Namespace, lines: list[str]) -> dict[str, Any]:
         export = Path(name)
         shutil.copytree(locate(flags.export_dir), export / "1")
         shutil.copytree(locate(flags.next_version or flags.export_dir), export / "next")
-        with serving(export, translators[0].target_lang) as server:
+        with serving(export) as server:
             start = time.perf_counter()
             asyncio.run(closed_loop(server, lines, 128))
             capacity = len(lines) / (time.perf_counter() - start)
@@ -265,7 +314,7 @@ async def beside(server: Server, clients: int, request: bytes, seconds: float) -
 def stress(flags: argparse.Namespace, lines: list[str]) -> dict[str, Any]:
     """One server meets each load in turn. A short request that is refused or slow counts as wrong."""
     text = " ".join(itertools.islice(itertools.cycle(lines), 100_000)).encode("ascii", "ignore").decode()
-    with serving(flags.export_dir, Export.open(locate(flags.export_dir)).target_lang) as server:
+    with serving(flags.export_dir) as server:
         loads = {
             "one string of 500 kB": (1, server.request(text[:500_000])),
             "two strings of 500 kB": (2, server.request(text[:500_000])),
@@ -304,15 +353,18 @@ def memory(flags: argparse.Namespace, lines: list[str]) -> dict[str, Any]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("test", choices=["speed", "soak", "stress", "memory"])
+    tests = {test.__name__: test for test in (speed, curve, fair, soak, stress, memory)}
+    add("test", choices=tests)
     add("--export_dir", type=lambda name: Path(name).resolve(), required=True)
     add("--input", type=Path, required=True, help="a few thousand sentences, one a line")
+    add("--clients", type=int, default=16, help="of speed, curve and fair")
+    add("--other_export", type=lambda name: Path(name).resolve(), help="of fair: an export of another pair")
     add("--turns", type=int, default=5, help="of speed")
     add("--seconds", type=float, help="of soak (default: 300), or of each load of stress (10)")
     add("--next_version", type=Path, help="of soak: another export of the same languages (default: the same one)")
     flags = parser.parse_args()
     lines = [line for line in flags.input.read_text(encoding="utf-8").split("\n") if line]
-    report = {"speed": speed, "soak": soak, "stress": stress, "memory": memory}[flags.test](flags, lines)
+    report = tests[flags.test](flags, lines)
     print(json.dumps(report, indent=1))
     return 1 if report["wrong"] else 0
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,14 +14,15 @@ from xendec_tf.text import languages, reader
 
 FORMAT = 1
 MARK = "xendec_corrections"  # each line's first key, which gives its format
+_Text = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
 _Marked: Any = msgspec.defstruct("_Marked", [(MARK, int)])
 
 
 class Correction(msgspec.Struct):
     source_lang: str
     target_lang: str
-    source: str
-    target: str
+    source: _Text
+    target: _Text
 
     def serves(self, direction: Sequence[str]) -> bool:
         """Not the opposite direction, since nobody vouches for the source."""

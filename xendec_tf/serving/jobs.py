@@ -43,11 +43,11 @@ def _size(text: str) -> int:
     return len(text) + _OVERHEAD * (1 + text.count("\n"))
 
 
-def parts(lines: list[str]) -> Iterator[slice]:
+def parts(lines: list[str], room: int = BATCH_CHARACTERS) -> Iterator[slice]:
     """A batch's worth at a time, which bounds the translator's memory."""
     start = total = 0
     for index, size in enumerate(map(_size, lines)):
-        if total and total + size > BATCH_CHARACTERS:
+        if total and total + size > room:
             yield slice(start, index)
             start = index
             total = 0
@@ -94,7 +94,9 @@ def fill(job: Job, name: str, content: bytes, progress: dict[str, int]) -> dict[
             raise UserError(str(error).replace(file.name, name)) from None
     requests = filling.requests_of(draft)
     found: list[Translation] = []
-    for part in parts([request.text for request in requests]):
+    texts = [request.text for request in requests]
+    tenth = sum(map(_size, texts)) // 10  # so that a small file shows progress too
+    for part in parts(texts, min(max(tenth, BATCH_CHARACTERS // 8), BATCH_CHARACTERS)):
         progress.update(done=len(found), total=len(requests))
         found += translator.translate_with_details(requests[part], scored=False)
     filled = filling.Filled()

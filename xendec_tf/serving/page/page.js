@@ -62,8 +62,8 @@ function setLanguages(source, target) {
 function originOf({ origin, match }) {
   const percent = Math.floor(100 * match + 1e-6);
   if (origin === "memory") return "A human translation, from the memory.";
-  if (origin === "repaired") return `Adapted from the human translation of a ${percent}% match:`;
-  return percent ? `By the model. The memory's nearest entry is a ${percent}% match.` : "By the model.";
+  if (origin === "repaired") return `Adapted from the human translation of this text, which matches ${percent}%:`;
+  return percent ? `By the model. The memory's nearest entry matches ${percent}%.` : "By the model.";
 }
 
 function show(request, answer) {
@@ -105,7 +105,8 @@ async function translate() {
 function setEditing(isEditing) {
   $("editor").hidden = !isEditing;
   for (const id of ["translation", "details", "actions"]) $(id).hidden = isEditing;
-  for (const id of ["text", "source", "target", "swap"]) $(id).disabled = isEditing;
+  for (const id of ["source", "target", "swap"]) $(id).disabled = isEditing;
+  $("text").readOnly = isEditing;
   $("correction").value = shown.s;
   $(isEditing ? "correction" : "correct").focus();
 }
@@ -138,7 +139,7 @@ async function fillOnServer(file, source, target) {
   for await (const found of objectsOf(await call("catalogue", { method: "POST", body, signal: filling.signal }))) {
     if (found.error) throw new Error(found.error);
     if (found.file !== undefined) return found;
-    if (found.total) Object.assign($("progress"), { max: found.total, value: found.done });
+    if (found.done) Object.assign($("progress"), { max: found.total, value: found.done });
   }
   throw new Error("The server stopped before the file was filled.");
 }
@@ -191,6 +192,7 @@ function onSubmit(id, action) {
 
 async function start() {
   [settings, languages] = await Promise.all(["frontend/settings", "languages"].map(async (x) => (await call(x)).json()));
+  const { source, target } = settings.language;
   languages.sort((a, b) => a.name.localeCompare(b.name));
   $("correct").hidden = !settings.suggestions;
   $("copy").hidden = !navigator.clipboard; // there is none without TLS, except on loopback
@@ -214,8 +216,9 @@ async function start() {
   onSubmit("editor", saveCorrection);
   onSubmit("key-form", async () => {
     sessionStorage.setItem("key", $("key").value);
-    await post("detect", { q: "?" }); // only to try the key
+    await post("translate", { q: " ", source: source.code, target: target.code }); // only to try the key
     $("key-form").hidden = true;
+    showError(null);
     if (!$("editor").hidden) return $("correction").focus();
     $("text").focus();
     await translate();
@@ -231,7 +234,6 @@ async function start() {
     if (event.type === "drop") fill(event.dataTransfer.files[0]);
   };
 
-  const { source, target } = settings.language;
   setLanguages(...(localStorage.getItem("languages")?.split(" ") ?? [source.code, target.code]));
   if (settings.keyRequired && !sessionStorage.getItem("key")) askForKey();
   else $("text").focus();
