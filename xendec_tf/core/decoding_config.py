@@ -56,7 +56,7 @@ class Decoding:
         return ((5 + length) / 6) ** self.length_penalty
 
 
-PUBLIC = Decoding()  # for a public model that is converted or adapted
+PUBLIC = Decoding(quick=True)  # for a public model that is converted or adapted
 
 
 @dataclasses.dataclass(frozen=True)

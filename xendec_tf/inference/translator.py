@@ -357,7 +357,7 @@ def load_engine(paths: Sequence[Path], checkpoint: str | int, **decoding: Any) -
 
 
 def _load_export(export: Export, overrides: dict[str, Any]) -> tuple[Export, Engine]:
-    wanted = dataclasses.replace(export, decoding=dataclasses.replace(export.decoding, **overrides))
+    wanted = dataclasses.replace(export, decoding=export.decoding.given(**overrides))
     if not (export.folder / export_folder.GRAPH).exists():
         return wanted, CTranslateEngine(export, decoding_of(wanted))
     runtime.import_tensorflow()

@@ -73,7 +73,7 @@ class Run(StoredModel):
         stored = files.read_json(folder / DESCRIPTION, FORMAT)
         fields = {"folder": folder, "model_settings": stored.get("model"), "processor": stored}
         run = files.typed(stored | fields | {"vocabulary": load_vocabulary(folder, stored)}, cls, folder / DESCRIPTION)
-        return dataclasses.replace(run, decoding=dataclasses.replace(run.decoding, **decoding))
+        return dataclasses.replace(run, decoding=run.decoding.given(**decoding))
 
     def describe(self) -> dict[str, Any]:
         """What run.json and an export's xendec.json both say."""

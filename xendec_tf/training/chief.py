@@ -58,7 +58,7 @@ class Validator:
     """Shares the network's variables. Imports and traces the search when first called, to delay no update."""
 
     def __init__(self, run: Run, network: Transformer, corpus: Corpus, beam_size: int) -> None:
-        self._run = dataclasses.replace(run, decoding=dataclasses.replace(run.decoding, beam_size=beam_size))
+        self._run = dataclasses.replace(run, decoding=run.decoding.given(beam_size=beam_size))
         self._network = network
         self._sets = _validation_sets(corpus)
 
