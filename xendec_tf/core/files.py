@@ -211,22 +211,13 @@ class FolderKind:
         return any(fnmatch.fnmatchcase(name, pattern) for pattern in (LOCK, self.description, *self.writes))
 
 
+_ARRAYS = "*.tokens", "*.offsets", "*.order", "*.histogram"
 PREPARED = FolderKind(
     "prepared folder",
     "--data_dir",
     "manifest.json",
     ("vocabulary_sha256", "parts"),
-    (
-        "vocabulary.model",
-        "dev.*",
-        "test.*",
-        "dropped.tsv",
-        ".partial",
-        "*.tokens",
-        "*.offsets",
-        "*.order",
-        "*.histogram",
-    ),
+    ("vocabulary.model", "dev.*", "test.*", "dropped.tsv", ".partial", *_ARRAYS),
     exclusive=True,
 )
 RUN = FolderKind(

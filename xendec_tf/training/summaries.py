@@ -10,7 +10,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -29,12 +29,10 @@ from xendec_tf.training.experiment import Budget, Experiment
 from xendec_tf.training.step import Step, as_tensors, graph
 from xendec_tf.training.stopping import StoppingCriteria
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 log = logging.getLogger(__name__)
 
 _COLOURS = "#1f77b4", "#ff7f0e"
+_DPI = 80
 _READABLE_PIECES = 14  # the length of the sentences whose crossover is drawn
 
 
@@ -70,9 +68,16 @@ class Board:
         lines = [heads, ["---"] * len(heads), *([literal(cell) for cell in row] for row in rows)]
         self._summary(step, text_pb(tag, "\n".join(f"| {' | '.join(line)} |" for line in lines)))
 
-    def image(self, step: int, tag: str, png: bytes) -> None:
-        width, height = np.frombuffer(png[16:24], ">u4").tolist()
-        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png)
+    @contextlib.contextmanager
+    def drawing(self, step: int, tag: str, width: int, height: int) -> Iterator[Any]:
+        """A Matplotlib figure of so many pixels, which is written when it is drawn."""
+        from matplotlib.figure import Figure  # takes half a second, which the first update should not wait for
+
+        figure, png = Figure((width / _DPI, height / _DPI), layout="constrained"), io.BytesIO()
+        with warnings.catch_warnings(action="ignore"):  # a script that the font lacks is drawn as boxes
+            yield figure
+            figure.savefig(png, format="png", dpi=_DPI)
+        image = Summary.Image(height=height, width=width, colorspace=4, encoded_image_string=png.getvalue())
         self._summary(step, Summary(value=[Summary.Value(tag=tag, image=image)]))
 
     def _summary(self, step: int, summary: Summary) -> None:
@@ -100,8 +105,7 @@ def _number_or_text(value: str) -> float | str:
         return value
 
 
-def plot_alignments(family: Family, sources: list[dict[int, str]], targets: list[dict[int, str]]) -> bytes:
-    figure = _figure(10, 5)
+def plot_alignments(figure: Any, family: Family, sources: list[dict[int, str]], targets: list[dict[int, str]]) -> None:
     for parent, axes in enumerate(figure.subplots(1, 2)):
         source, target = sources[parent], targets[parent]
         axes.imshow(family.alignments[parent][np.ix_(list(target), list(source))], ("Blues", "Oranges")[parent], vmin=0)
@@ -110,11 +114,9 @@ def plot_alignments(family: Family, sources: list[dict[int, str]], targets: list
         for label, place in zip(axes.get_xticklabels(), source, strict=True):
             label.set_color("black" if family.given[parent][place] else "silver")
         axes.set_title(f"A of the {('first', 'second')[parent]} parent (grey: not passed on)")
-    return _png(figure)
 
 
-def plot_shares(family: Family, targets: list[dict[int, str]], span: list[int]) -> bytes:
-    figure = _figure(8, 4)
+def plot_shares(figure: Any, family: Family, targets: list[dict[int, str]], span: list[int]) -> None:
     axes = figure.subplots()
     places = range(len(span))
     axes.bar(places, family.shares.first[span], color=_COLOURS[0])
@@ -122,19 +124,6 @@ def plot_shares(family: Family, targets: list[dict[int, str]], span: list[int]) 
     axes.set(ylim=(0, 1), ylabel="share c of the label")
     for own, side, colour in zip(targets, (axes, axes.secondary_xaxis("top")), _COLOURS, strict=True):
         side.set_xticks(places, [own.get(j, "") for j in span], rotation=90, color=colour, parse_math=False)
-    return _png(figure)
-
-
-def _figure(width: float, height: float) -> "Figure":
-    from matplotlib.figure import Figure  # takes half a second, which the first update should not wait for
-
-    return Figure((width, height), layout="constrained")
-
-
-def _png(figure: "Figure") -> bytes:
-    content = io.BytesIO()
-    figure.savefig(content, format="png", dpi=80)
-    return content.getvalue()
 
 
 class Illustrator:
@@ -179,9 +168,10 @@ class Illustrator:
             ("offspring", " ".join(child_source), " ".join(f"({blend})" for blend in blends)),
         ]
         board.table(step, "crossover", ("who", "source; [a piece] is from the second parent", "target"), rows)
-        with warnings.catch_warnings(action="ignore"):  # a script that the font lacks is drawn as boxes
-            board.image(step, "crossover/alignment", plot_alignments(family, sources, targets))
-            board.image(step, "crossover/shares", plot_shares(family, targets, target_span))
+        with board.drawing(step, "crossover/alignment", 800, 400) as figure:
+            plot_alignments(figure, family, sources, targets)
+        with board.drawing(step, "crossover/shares", 640, 320) as figure:
+            plot_shares(figure, family, targets, target_span)
 
     def _pieces(self, row: Packed) -> dict[int, str]:
         places = np.flatnonzero(row.segments == self._segment)
