@@ -70,7 +70,7 @@ def test_the_page_runs(tmp_path, monkeypatch, capsys):
         if "SpanCrossover" not in block:
             exec(block.replace('run_dir="', 'steps=2, run_dir="'), scope)
     assert scope["result"].step == 2
-    assert scope["one"].target_lang == scope["target"] == "xx"
+    assert scope["one"].target_lang == scope["each"].target_lang == "xx"
     assert "Total params" in capsys.readouterr().out
     assert scope["logits"].shape == (1, 3, 8000)
     assert scope["log_probabilities"].shape == (2, 8000)
