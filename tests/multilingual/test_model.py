@@ -86,7 +86,7 @@ def test_both_exports_hold_every_direction_with_its_memory_and_a_bare_batch_mixe
 
     bare = tf.saved_model.load(str(tmp_path / "saved_model/1")).signatures["serving_default"]
     (english,), (french,) = said("en", TEST[:1]), said("fr", TEST[:1])
-    texts, asked = [english, french, english, "good dog", ""], ["fr", "en", "en-de", "en-de", "de"]
+    texts, asked = [english, french, english, "good dog", ""], ["fr", "en", "en-de", "de", "de"]
     found = bare(text=tf.constant(texts), target_lang=tf.constant(asked))["translation"].numpy()
     assert [x.decode() for x in found] == [french, english, *said("de", TEST[:1]), "braver Hund", ""]
     with pytest.raises(tf.errors.InvalidArgumentError, match="one of de, de-en, de-fr, en,"):

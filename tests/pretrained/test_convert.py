@@ -73,7 +73,7 @@ def graph(vocabulary):
 def test_python_and_the_graph_encode_alike_and_a_target_loses_nothing(vocabulary, graph, lines):
     for source in (True, False):
         encoded, _ = Codec(vocabulary).encode(lines, 100, source)
-        ids, lengths, _ = graph.encode(tf.constant(lines), 100, source, vocabulary.prefix if source else ())
+        ids, lengths, _ = graph.encode(tf.constant(lines), 100, source)
         assert [row[:length] for row, length in zip(ids.numpy().tolist(), lengths, strict=True)] == encoded
         assert not any(UNKNOWN in each for each in encoded)
     assert list(map(vocabulary.decode, encoded)) == lines

@@ -64,36 +64,38 @@ def _hashes(strings: tf.Tensor) -> tf.Tensor:
 
 
 class _Signatures:
-    """Text handling round the module's `search` and `force`, which take ids. `Translator` calls those two directly."""
+    """Text handling round the module's `search` and `force`, which take ids. `Translator` calls those two directly.
+
+    It serves one target language. A `direction` [B] is each text's number among the run's, and chooses its prefix.
+    """
 
     def __init__(self, run: Run, module: tf.Module, glossary: Glossary, memory: GraphMemory | None) -> None:
         self._module = module
         self._memory = memory
-        self._encode_sources = functools.partial(module.text.encode, prefix=run.vocabulary.prefix)
         self._decoding = run.decoding
         self._segmenter = Segmenter(
             dataclasses.replace(run, processor=dataclasses.replace(run.processor, moses=False)),
             PlaceholderProcessor(rules_of(run), glossary, GraphStringOps()),
-            lambda sources: self._encode_sources(sources, run.decoding.max_length).cut,
+            lambda sources: module.text.encode(sources, run.decoding.max_length).cut,
         )
         # One graph serves both `translate` and `n_best`.
-        specs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.int32)]
+        specs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int32), tf.TensorSpec([], tf.int32)]
         self._best = tf.function(self._with_memory if memory else self._first_n, input_signature=specs, autograph=False)
 
-    def translate(self, text: tf.Tensor) -> _Outputs:
-        translation, score = (tf.ensure_shape(x[:, 0], [None]) for x in self._best(text, 1))
+    def translate(self, text: tf.Tensor, direction: tf.Tensor) -> _Outputs:
+        translation, score = (tf.ensure_shape(x[:, 0], [None]) for x in self._best(text, direction, 1))
         return {"translation": translation, "score": score}
 
-    def n_best(self, text: tf.Tensor) -> _Outputs:
+    def n_best(self, text: tf.Tensor, direction: tf.Tensor) -> _Outputs:
         beam = self._decoding.beam_size
-        translations, scores = (tf.ensure_shape(x, [None, beam]) for x in self._best(text, beam))
+        translations, scores = (tf.ensure_shape(x, [None, beam]) for x in self._best(text, direction, beam))
         return {"translations": translations, "scores": scores}
 
-    def score(self, source: tf.Tensor, target: tf.Tensor) -> _Outputs:
+    def score(self, source: tf.Tensor, target: tf.Tensor, direction: tf.Tensor) -> _Outputs:
         def scored() -> tf.Tensor:
             sources = self._segmenter.unsplit(source, self._segmenter.run.source_lang)
             targets = self._segmenter.unsplit(target, self._segmenter.run.target_lang)
-            x = self._encode_sources(sources, self._decoding.max_length)
+            x = self._module.text.encode(sources, self._decoding.max_length, direction=direction)
             y = self._module.text.encode(targets, self._decoding.longest_target, source=False)
             whole = tf.debugging.assert_equal(x.cut | y.cut, False, "a pair is too long to score; split it")
             with tf.control_dependencies([whole]):
@@ -104,26 +106,27 @@ class _Signatures:
         with tf.control_dependencies([aligned]):
             return {"score": tf.ensure_shape(tf.cond(tf.size(source) > 0, scored, lambda: tf.zeros([0])), [None])}
 
-    def _with_memory(self, texts: tf.Tensor, n: tf.Tensor) -> _Found:
+    def _with_memory(self, texts: tf.Tensor, direction: tf.Tensor, n: tf.Tensor) -> _Found:
         """A match is searched as a blank, so its score is 0."""
         assert self._memory
         matched, human = self._memory.lookup(texts)
-        translations, scores = self._first_n(tf.where(matched, "", texts), n)
+        translations, scores = self._first_n(tf.where(matched, "", texts), direction, n)
         return tf.where(matched[:, None], human[:, None], translations), scores
 
-    def _first_n(self, texts: tf.Tensor, n: tf.Tensor) -> _Found:
+    def _first_n(self, texts: tf.Tensor, direction: tf.Tensor, n: tf.Tensor) -> _Found:
         """The k-th copy of the texts gets the k-th translations. Search runs on the first copy alone."""
         segments = self._segmenter.split(tf.tile(texts, [n]))
         sources = self._segmenter.spelt(segments.sources, segments.controls)
-        found = _in_batches(self._search, sources[: tf.size(sources) // n])
+        count = tf.size(sources) // n
+        found = _in_batches(self._search, sources[:count], tf.gather(direction, segments.rows[:count]))
         outputs, scores = (tf.reshape(tf.transpose(x[:, :n]), [-1]) for x in found)
         joined, _ = self._segmenter.join(segments, outputs)
         totals = tf.math.unsorted_segment_sum(scores, segments.rows, tf.size(joined))
         return tuple(tf.transpose(tf.reshape(x, [n, tf.size(texts)])) for x in (joined, totals))
 
-    def _search(self, sources: tf.Tensor) -> _Found:
+    def _search(self, sources: tf.Tensor, direction: tf.Tensor) -> _Found:
         """A blank source gets blank translations. A place that no hypothesis filled gets the best."""
-        ids, lengths, _ = self._encode_sources(sources, self._decoding.longest_target)
+        ids, lengths, _ = self._module.text.encode(sources, self._decoding.longest_target, direction=direction)
         filled = tf.where(lengths > 1)
         shape = tf.stack([tf.size(sources), self._decoding.beam_size])
 
@@ -143,45 +146,63 @@ class _Signatures:
         return tf.cond(tf.size(filled) > 0, translated, lambda: (tf.fill(shape, ""), tf.zeros(shape)))
 
 
-def _routes(run: Run) -> dict[Direction, list[str]]:
-    """The directions that the graph holds, each with the values of `target_lang` that ask for it.
+def _for_target(
+    run: Run,
+    target: str,
+    module: tf.Module,
+    glossaries: Mapping[Direction, dict[str, str]],
+    memories: Mapping[Direction, TranslationMemory],
+) -> _Signatures:
+    """The handling of text is traced once for each target, or the graph would grow with the square of the languages.
 
-    A value is a direction, as de-fr, or a target alone where the model needs no source language. A protected text is
-    then handled as if it were in the target language, so its numbers stay as they are written.
+    So with several sources, a text is handled as if it were in the target language, and its numbers stay as written.
     """
-    routes = {direction: [languages.label(direction)] for direction in run.directions}
-    for target in languages.listed(run.target_lang):
-        into = [x for x in run.directions if x[1] == target]
-        if len(into) == 1:
-            routes[into[0]].append(target)
-        elif len({tuple(run.vocabulary.towards(x).prefix) for x in into}) == 1:
-            routes[target, target] = [target]
-    return routes
+    into = [x for x in run.directions if x[1] == target]
+    vocabulary = max(map(run.vocabulary.towards, into), key=lambda x: len(x.prefix))
+    source = into[0][0] if len(into) == 1 else target
+    terms = {a: b for x in reversed(into) for a, b in glossaries.get(x, {}).items()}
+    pairs = functools.reduce(TranslationMemory.over, (memories.get(x, TranslationMemory()) for x in into))
+    memory = GraphMemory(pairs) if pairs else None
+    module.memories.append(memory)
+    own = dataclasses.replace(run, source_lang=source, target_lang=target, vocabulary=vocabulary)
+    return _Signatures(own, module, Glossary(terms), memory)
 
 
-def _routed(methods: Sequence[tuple[list[str], Callable[..., _Outputs]]], *inputs: tf.Tensor) -> _Outputs:
-    """Gives each method the rows whose target language, the last input, is one of its names."""
+def _one_way(method: Callable[..., _Outputs], *columns: tf.Tensor) -> _Outputs:
+    return method(*columns, tf.zeros(tf.shape(columns[0]), tf.int32))
+
+
+def _routed(run: Run, methods: Mapping[str, Callable[..., _Outputs]], *inputs: tf.Tensor) -> _Outputs:
+    """Gives the method of each target its rows. The last input names a direction, or a target where that is enough."""
     *columns, asked = inputs
-    masks = [tf.reduce_any(asked[:, None] == tf.constant(names), 1) for names, _ in methods]
-    listed = ", ".join(sorted(name for names, _ in methods for name in names))
+    numbers = {languages.label(x): number for number, x in enumerate(run.directions)}
+    for target in methods:
+        into = [x for x in run.directions if x[1] == target]
+        if len({tuple(run.vocabulary.towards(x).prefix) for x in into}) == 1:
+            numbers[target] = run.directions.index(into[0])
+    named = asked[:, None] == tf.constant(list(numbers))
+    listed = ", ".join(sorted(numbers))
     checks = [
-        tf.debugging.assert_equal(tf.reduce_any(masks, 0), True, f"each target_lang must be one of {listed}"),
-        tf.debugging.assert_equal(tf.size(asked), tf.size(columns[0]), "give one target_lang for each text"),
+        tf.debugging.assert_equal(tf.reduce_any(named, 1), True, f"each target_lang must be one of {listed}"),
+        *(tf.debugging.assert_equal(tf.size(asked), tf.size(x), "give one target_lang a text") for x in columns),
     ]
     with tf.control_dependencies(checks):
-        rows = [tf.cast(tf.where(mask)[:, 0], tf.int32) for mask in masks]
-    answers = [method(*(tf.gather(x, own) for x in columns)) for (_, method), own in zip(methods, rows, strict=True)]
-    order = tf.math.invert_permutation(tf.concat(rows, 0))
+        direction = tf.reduce_sum(tf.cast(named, tf.int32) * list(numbers.values()), 1)
+    targets = tf.gather([target for _, target in run.directions], direction)
+    rows = {target: tf.cast(tf.where(targets == target)[:, 0], tf.int32) for target in methods}
+    answers = [methods[x](*(tf.gather(column, own) for column in (*columns, direction))) for x, own in rows.items()]
+    order = tf.math.invert_permutation(tf.concat(list(rows.values()), 0))
     return tf.nest.map_structure(lambda *parts: tf.gather(tf.concat(parts, 0), order), *answers)
 
 
-def _in_batches(search: Callable[[tf.Tensor], _Found], sources: tf.Tensor) -> _Found:
+def _in_batches(search: Callable[..., _Found], sources: tf.Tensor, direction: tf.Tensor) -> _Found:
     """Sentences of like length go together. With no sentence there is still one batch, to give the shapes."""
     order = tf.argsort(tf.strings.length(sources), stable=True)
     count = tf.maximum((tf.size(sources) + _BATCH - 1) // _BATCH, 1)
 
     def step(index: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
-        answers = search(tf.gather(sources, order[index * _BATCH : (index + 1) * _BATCH]))
+        chosen = order[index * _BATCH : (index + 1) * _BATCH]
+        answers = search(tf.gather(sources, chosen), tf.gather(direction, chosen))
         return index + 1, [array.write(index, x) for array, x in zip(arrays, answers, strict=True)]
 
     arrays = [tf.TensorArray(x, count, infer_shape=False, element_shape=[None, None]) for x in (tf.string, tf.float32)]
@@ -202,29 +223,23 @@ def write(
     module.weights = [weight for network in networks for weight in network.named_weights().values()]
     module.search = engine.searcher(run.decoding.beam_size)
     module.force = engine.force
-    module.text = GraphText(run.vocabulary)
-    graph_memories = {direction: GraphMemory(memory) for direction, memory in memories.items() if memory}
-    module.memories = list(graph_memories.values())
+    module.text = GraphText(run.vocabulary, run.directions)
+    module.memories = []
 
-    def handler(direction: Direction) -> _Signatures:
-        source, target = direction
-        vocabulary = run.vocabulary.towards(("", target))  # it holds unless the source has a prefix of its own
-        own = dataclasses.replace(run, source_lang=source, target_lang=target, vocabulary=vocabulary)
-        return _Signatures(own, module, Glossary(glossaries.get(direction, {})), graph_memories.get(direction))
-
-    multilingual = len(run.directions) > 1
-    handlers = [(names, handler(direction)) for direction, names in _routes(run).items()]
+    targets = list(dict.fromkeys(target for _, target in run.directions))
+    handlers = {target: _for_target(run, target, module, glossaries, memories) for target in targets}
     signatures, requests = {}, {}
     for method, names in _INPUTS.items():
         name = "serving_default" if method == "translate" else method
         if run.processor.moses:  # it cannot run in a graph, so a client that sends raw text must find no signature
             name = f"tokenized_{method}"
-        methods = [(codes, getattr(each, method)) for codes, each in handlers]
+        methods = {target: getattr(each, method) for target, each in handlers.items()}
         requests[name] = dict.fromkeys(names, _SENTENCES)
-        if multilingual:
-            requests[name]["target_lang"] = methods[0][0][:1] * len(_SENTENCES)
+        function = functools.partial(_one_way, methods[targets[0]])
+        if len(run.directions) > 1:
+            requests[name]["target_lang"] = [languages.label(run.directions[0])] * len(_SENTENCES)
+            function = functools.partial(_routed, run, methods)
         specs = [tf.TensorSpec([None], tf.string, x) for x in requests[name]]
-        function = functools.partial(_routed, methods) if multilingual else methods[0][1]
         signatures[name] = tf.function(function, input_signature=specs, autograph=False)
     # TensorFlow reads [ and * in a path as a pattern while it saves, so it saves through a link with a plain name.
     with tempfile.TemporaryDirectory() as elsewhere:

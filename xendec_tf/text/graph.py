@@ -7,6 +7,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from xendec_tf.core.batch import EOS
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.reader import LONG_MARK_RUN
 from xendec_tf.text.vocabulary import LONGEST_PIECE, Vocabulary
 
@@ -33,23 +34,34 @@ def normalise(text: tf.Tensor) -> tf.Tensor:
 
 
 class GraphText(tf.Module):
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, directions: Sequence[Direction] = ()) -> None:
         super().__init__()
+        self._prefixes = tuple(tuple(vocabulary.towards(x).prefix) for x in directions) or (tuple(vocabulary.prefix),)
         self.tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.model)
         self.source_tokenizer = self.tokenizer
         if vocabulary.one_way:
             self.source_tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.source_model)
 
-    def encode(self, text: tf.Tensor, limit: int, source: bool = True, prefix: Sequence[int] = ()) -> Encoded:
-        """Strings [B] to at most `limit` ids each, which start with the `prefix` unless they are blank."""
+    def encode(self, text: tf.Tensor, limit: int, source: bool = True, direction: tf.Tensor | None = None) -> Encoded:
+        """Strings [B] to at most `limit` ids each.
+
+        `direction` [B] says which of the directions' prefixes each source gets. Without it, all get the longest.
+        """
         text = tf.strings.substr(normalise(text), 0, limit * LONGEST_PIECE, unit="UTF8_CHAR")
         pieces = (self.source_tokenizer if source else self.tokenizer).tokenize(text)
         counts = tf.cast(pieces.row_lengths(), tf.int32)
         ids = pieces.to_tensor()
-        if prefix:
+        if source and (longest := max(self._prefixes, key=len)):
             filled = tf.cast(counts > 0, tf.int32)
-            ids = tf.concat([filled[:, None] * tf.constant(list(prefix)), ids], 1)
-            counts += filled * len(prefix)
+            prefixes, sizes = tf.constant(list(longest)), tf.constant(len(longest))
+            if direction is not None:  # the shorter ones are padded at their start
+                prefixes = tf.gather([[0] * (len(longest) - len(x)) + list(x) for x in self._prefixes], direction)
+                sizes = tf.gather(list(map(len, self._prefixes)), direction)
+            ids = tf.concat([filled[:, None] * prefixes, ids], 1)
+            if direction is not None:
+                places = tf.range(tf.shape(ids)[1]) + (len(longest) - sizes)[:, None]
+                ids = tf.gather(tf.pad(ids, [[0, 0], [0, len(longest)]]), places, batch_dims=1)
+            counts += filled * sizes
         lengths = tf.minimum(counts + 1, limit)
         ids = tf.pad(ids[:, : limit - 1], [[0, 0], [0, 1]])
         return Encoded(tf.where(tf.range(tf.shape(ids)[1]) == lengths[:, None] - 1, EOS, ids), lengths, counts >= limit)
