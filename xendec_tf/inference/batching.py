@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 Task = Callable[[], None]
+_LEAST_BATCH = 256  # pieces
 
 # A caller that shares the engine with others, as the server does, sets this to decide when each batch runs.
 scheduler = contextvars.ContextVar[Callable[[list[Task]], None] | None]("scheduler", default=None)
@@ -19,12 +20,14 @@ def in_batches(
 
     A batch holds inputs of similar size, and is within the budget once padded.
     """
+    schedule = scheduler.get()
+    if not schedule:  # a small input is shared among the threads
+        budget = min(budget, max(_LEAST_BATCH, 3 * sum(sizes.values()) // (2 * threads)))
     batches: list[list[int]] = []
-    for index in sorted(sizes, key=sizes.__getitem__):
-        if not batches or (len(batches[-1]) + 1) * sizes[index] > budget:
+    for index in sorted(sizes, key=lambda x: -sizes[x]):  # the longest go first, so that the threads end together
+        if not batches or (len(batches[-1]) + 1) * sizes[batches[-1][0]] > budget:
             batches.append([])
         batches[-1].append(index)
-    batches.reverse()  # the longest sentences go first, so that the threads end together
 
     answers: list[Any] = [None] * len(inputs)
 
@@ -33,9 +36,9 @@ def in_batches(
         for index, found in zip(batch, ask(*fields), strict=True):
             answers[index] = found
 
-    if schedule := scheduler.get():
+    if schedule:
         schedule([functools.partial(answer, batch) for batch in batches])
-    elif len(batches) == 1:  # a server's usual case, which is not worth a thread
+    elif len(batches) == 1:  # not worth a thread
         answer(batches[0])
     else:
         with concurrent.futures.ThreadPoolExecutor(threads) as pool:

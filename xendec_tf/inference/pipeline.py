@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _BEAM_TO_FIT = 12  # the translations among which one is sought that is within an entry's limit
 _NARROW_BEAM = 2
-_SURE = -0.41  # nats a piece. Chosen with t5-small on newstest2013, where a quarter of German falls below it
+_SURE = -0.44  # nats a piece. Chosen with t5-small on newstest2013, where a fifth of German falls below it
 _STAND_IN = re.compile(STAND_IN)
 _ONE = re.compile(r"(?<!\d)1(?!\d)")
 _HALF_DAY = re.compile(rf"(?<=[1{series(NUMBER)}])(?: o['’]clock)? ?[ap](?:m\b|\.m\b(?:\.(?=.))?)", re.IGNORECASE)
@@ -155,8 +155,8 @@ class Pipeline:
             log.warning("\u2581 (U+2581) is read as a space in %d line(s), first in line %d", len(marked), min(marked))
         return segments, sources
 
-    def _search(self, sources: Sequence[_Source], width: int, budget: int = 0) -> list[Iterator[_Output]]:
-        return self._decode(sources, lambda ids, _: self.engine.search(ids, width), width, budget)
+    def _search(self, sources: Sequence[_Source], width: int) -> list[Iterator[_Output]]:
+        return self._decode(sources, lambda ids, _: self.engine.search(ids, width), width)
 
     def _search_quickly(self, sources: Sequence[_Source]) -> list[Iterator[_Output]]:
         """Greedy search, and then a narrow beam for what is in doubt."""
@@ -170,14 +170,12 @@ class Pipeline:
         fullness = self._checks.fullness(source.text, output.text)
         return not output.doubts and self._per_piece(output) + math.log(fullness) / 2 >= _SURE
 
-    def _decode(
-        self, sources: Sequence[_Source], search: _Search, width: int, budget: int = 0
-    ) -> list[Iterator[_Output]]:
+    def _decode(self, sources: Sequence[_Source], search: _Search, width: int) -> list[Iterator[_Output]]:
         """For each source, its translations from the best to the worst. Each is spelt only when it is asked for."""
         read = self._encode(sources)
         sizes = {index: len(ids) * width for index, ids in enumerate(read) if ids != [EOS]}
         inputs = [(ids, source.line) for ids, source in zip(read, sources, strict=True)]
-        found = in_batches(search, inputs, sizes, budget or self.run.decoding.batch_tokens, self.engine.threads)
+        found = in_batches(search, inputs, sizes, self.run.decoding.batch_tokens, self.engine.threads)
 
         def outputs(source: _Source, ids: Ids, candidates: list[Candidate] | None) -> Iterator[_Output]:
             for candidate in candidates or [Candidate([], 0.0)]:
@@ -212,8 +210,7 @@ class Pipeline:
             [source._replace(text=part) for part in rewording.parts] if rewording else []
             for source, rewording in zip(sources, rewordings, strict=True)
         ]
-        budget = self.run.decoding.batch_tokens // 6  # they are few, and one batch would leave the other cores idle
-        answers = _in_groups(functools.partial(self._search, width=width, budget=budget), parts)
+        answers = _in_groups(functools.partial(self._search, width=width), parts)
         outputs = []
         for rewording, found in zip(rewordings, answers, strict=True):
             own = list(map(next, found))
