@@ -11,7 +11,7 @@ from tests.pretrained.parity import RECORDED, copy_of, refused
 from tests.support import succeed
 from xendec_tf import Translator
 from xendec_tf.core.batch import EOS, UNKNOWN
-from xendec_tf.placeholders.stand_ins import SYMBOLS
+from xendec_tf.placeholders.stand_ins import SERIES, SYMBOLS
 from xendec_tf.pretrained.model import PublicModel
 from xendec_tf.text.graph import GraphText
 from xendec_tf.text.processor import Protection, TextProcessor
@@ -42,6 +42,18 @@ def test_a_stand_in_takes_over_a_merged_piece(tmp_path):
     assert UNKNOWN not in donors
     assert protected.encode([SYMBOLS[0] * 2])[0].tolist() == [*donors, EOS]
     assert protected.decode(protected.encode(["120"])[0]) == "120"
+
+
+def test_a_stand_in_spares_a_piece_that_longer_ones_are_merged_from(tmp_path):
+    folder = copy_of("nllb", tmp_path)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    rows = {row: piece for piece, row in tokenizer["model"]["vocab"].items()}
+    rows |= dict(enumerate(["345", "▁345", "234", "▁234", "▁2346"], 30))  # the later, the rarer
+    tokenizer["model"]["vocab"] = {piece: row for row, piece in rows.items()}
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    plain, protected = (PublicModel(str(folder), "en", "de", x).vocabulary for x in (TextProcessor(), PROTECTED))
+    firsts = protected.ids(SYMBOLS[::SERIES])  # of each kind, in the order in which donors are given out
+    assert firsts.index(*plain.ids(["345"])) < firsts.index(*plain.ids(["234"]))
 
 
 def test_a_row_that_sentencepiece_lacks_changes_no_merge(tmp_path):

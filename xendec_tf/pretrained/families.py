@@ -75,9 +75,7 @@ def read_family(folder: ModelFolder) -> ModelFamily:
     for name, family in (("marian", Marian), ("t5", T5), ("m2m_100", M2M100)):
         if kind == name:
             return folder.read_json(CONFIG, family)
-    raise UserError(
-        f"{folder.name} is a model of type {kind!r:.40}; only Marian, T5, M2M-100 and NLLB can be converted"
-    )
+    raise UserError(f"{folder.name} is a model of type {kind!r:.40}; only Marian, T5, M2M-100 and NLLB are read")
 
 
 def _activation(name: str) -> str:

@@ -82,9 +82,8 @@ class PublicModel:
 
     def origin(self) -> Origin:
         origin, inherited = self.folder.origin(), self._tokenisers.licence
-        if inherited not in origin.licence:
-            origin = dataclasses.replace(origin, licence=f"{origin.licence}, but {inherited} for the original weights")
-        return dataclasses.replace(origin, tag=self._tag)
+        proviso = "" if inherited in origin.licence else f", but {inherited} for the original weights"
+        return dataclasses.replace(origin, licence=origin.licence + proviso, tag=self._tag)
 
     def weights(self) -> dict[str, np.ndarray]:
         """Under our names. A projection that has no bias there gets one of zeros."""

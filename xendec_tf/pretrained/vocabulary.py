@@ -62,7 +62,8 @@ def map_vocabulary(theirs: Tokenisers, prefixes: dict[Direction, list[str]], pro
     rows |= {piece: None for piece in source | target if piece not in rows}  # transformers reads these as <unk>
     if spell:
         source = {piece: x for piece, x in source.items() if piece in theirs.rows}
-    stand_ins = _stand_ins(source, target, theirs.rows) if protect else {}
+    bpe = theirs.source.trainer_spec.model_type == BPE
+    stand_ins = _stand_ins(source, target, theirs.rows, bpe) if protect else {}
     rows |= {piece: None for piece in stand_ins if piece not in rows}
     new_tags = sorted({x for prefix in prefixes.values() for x in prefix if TARGET_TAG.fullmatch(x) and x not in rows})
     rows |= dict.fromkeys(new_tags)
@@ -73,7 +74,7 @@ def map_vocabulary(theirs: Tokenisers, prefixes: dict[Direction, list[str]], pro
         spec = {"pad_id": PAD, "bos_id": BOS, "eos_id": EOS, "unk_id": UNKNOWN, "unk_surface": ""}
         model = SentencePieceModel(trainer_spec=spec | {"byte_fallback": byte_fallback}, normalizer_spec=normalizer)
         unused = {"type": Piece.UNUSED}
-        if theirs.source.trainer_spec.model_type == BPE:  # it merges into unused pieces too, so those must come last
+        if bpe:  # which merges into unused pieces too, so those must come last
             model.trainer_spec.model_type, unused["score"] = BPE, -MAX_PIECES
         for piece in rows:
             if piece in stand_ins:
@@ -117,7 +118,7 @@ def _rows(theirs: Tokenisers) -> tuple[dict[str, int | None], set[str]]:
     return rows, controls
 
 
-def _stand_ins(source: dict[str, Any], target: dict[str, Any], rows: dict[str, int]) -> dict[str, str]:
+def _stand_ins(source: dict[str, Any], target: dict[str, Any], rows: dict[str, int], bpe: bool) -> dict[str, str]:
     """For each piece that hands its row over to a stand-in, that stand-in's piece.
 
     The model copies an acronym or a number, and fits the sentence round it, so it does the same for the stand-in before
@@ -125,13 +126,15 @@ def _stand_ins(source: dict[str, Any], target: dict[str, Any], rows: dict[str, i
     them is then spelt in shorter pieces. Where none is left, the stand-in's own piece is added.
     """
     shared = source.keys() & target.keys() & rows.keys()
+    # BPE reaches HIV only by way of HI, so there the best donor is a part of the fewest pieces.
+    longer = " ".join(filter(re.compile(r"[A-Z\d]{2}").search, shared)) if bpe else ""
+
+    def rank(piece: str) -> tuple[int, float, str]:
+        return longer.count(piece), source[WORD_START + piece].score + target[WORD_START + piece].score, piece
 
     def rarest(patterns: tuple[str, ...]) -> list[str]:
-        found = []
-        for pattern in patterns:
-            fitting = [piece for piece in shared if re.fullmatch(pattern, piece) and WORD_START + piece in shared]
-            found += sorted(fitting, key=lambda x: (source[WORD_START + x].score + target[WORD_START + x].score, x))
-        return found
+        both_forms = [piece for piece in shared if WORD_START + piece in shared]
+        return [x for pattern in patterns for x in sorted(filter(re.compile(pattern).fullmatch, both_forms), key=rank)]
 
     numbers = rarest(_NUMBERS + _ACRONYMS)
     acronyms = rarest(_ACRONYMS + _NUMBERS)
