@@ -74,9 +74,9 @@ class Checks:
         return [name for name, failed in results.items() if failed]
 
     def fullness(self, source: str, translation: str) -> float:
-        """The translation's length over the one that its source leads one to expect."""
-        read, written = (_length(_WORD.findall(_SPELLING.sub("", text))) + 1 for text in (source, translation))
-        return written / (self._ratio * read)
+        """The translation's length over the expected one. A label's stays near 1, and excess earns little."""
+        read, written = (_length(_WORD.findall(_SPELLING.sub("", text))) for text in (source, translation))
+        return min(1.1, (written + 20) / (self._ratio * read + 20))
 
     def _is_copied(self, source: str, read: list[str], written: list[str]) -> bool:
         """Whether a run of the source's words stands in the translation, and is no name or quotation."""

@@ -34,7 +34,7 @@ log = logging.getLogger(__name__)
 
 _BEAM_TO_FIT = 12  # the translations among which one is sought that is within an entry's limit
 _NARROW_BEAM = 2
-_SURE = -0.44  # nats a piece. Chosen with t5-small on newstest2013, where a fifth of German falls below it
+_SURE = -0.47  # the least promise that needs no beam. A fifth of t5-small's German for newstest2013 falls below it
 _STAND_IN = re.compile(STAND_IN)
 _ONE = re.compile(r"(?<!\d)1(?!\d)")
 _HALF_DAY = re.compile(rf"(?<=[1{series(NUMBER)}])(?: o['’]clock)? ?[ap](?:m\b|\.m\b(?:\.(?=.))?)", re.IGNORECASE)
@@ -159,19 +159,22 @@ class Pipeline:
         return self._decode(sources, lambda ids, _: self.engine.search(ids, width), width)
 
     def _search_quickly(self, sources: Sequence[_Source]) -> list[Iterator[_Output]]:
-        """Greedy search, and then a narrow beam for what is in doubt."""
-        greedy = [self._check(x, next(each)) for x, each in zip(sources, self._search(sources, 1), strict=True)]
-        unsure = [index for index, x in enumerate(greedy) if not self._is_sure(sources[index], x)]
-        beams = dict(zip(unsure, self._search([sources[index] for index in unsure], self._width), strict=True))
-        return [itertools.chain(beams.get(index, ()), [x]) for index, x in enumerate(greedy)]
+        """Greedy search, and then a narrow beam for what is in doubt. All that was found is ranked by its promise."""
+        found = [[next(each)] for each in self._search(sources, 1)]
+        unsure = [i for i, (x,) in enumerate(found) if x.doubts or self._promise(sources[i], x) < _SURE]
+        for index, beam in zip(unsure, self._search([sources[i] for i in unsure], self._width), strict=True):
+            promise = functools.partial(self._promise, sources[index])
+            found[index] = sorted([*beam, *found[index]], key=promise, reverse=True)
+        return list(map(iter, found))
 
-    def _is_sure(self, source: _Source, output: _Output) -> bool:
-        """A short translation must be likelier, since it may have left out the hard part."""
-        fullness = self._checks.fullness(source.text, output.text)
-        return not output.doubts and self._per_piece(output) + math.log(fullness) / 2 >= _SURE
+    def _promise(self, source: _Source, output: _Output) -> float:
+        """A loop is likely and worthless. A short translation must be likelier, as it may skip the hard part."""
+        if "repetition" in output.doubts:
+            return -math.inf
+        return self._per_piece(output) + math.log(self._checks.fullness(source.text, output.text))
 
     def _decode(self, sources: Sequence[_Source], search: _Search, width: int) -> list[Iterator[_Output]]:
-        """For each source, its translations from the best to the worst. Each is spelt only when it is asked for."""
+        """For each source, its translations from the best to the worst. Each is spelt and checked on demand."""
         read = self._encode(sources)
         sizes = {index: len(ids) * width for index, ids in enumerate(read) if ids != [EOS]}
         inputs = [(ids, source.line) for ids, source in zip(read, sources, strict=True)]
@@ -179,7 +182,7 @@ class Pipeline:
 
         def outputs(source: _Source, ids: Ids, candidates: list[Candidate] | None) -> Iterator[_Output]:
             for candidate in candidates or [Candidate([], 0.0)]:
-                yield _Output(self._text(source, candidate.ids), [(ids, candidate)])
+                yield self._check(source, _Output(self._text(source, candidate.ids), [(ids, candidate)]))
 
         return list(map(outputs, sources, read, found))
 
@@ -187,17 +190,14 @@ class Pipeline:
         self, sources: list[_Source], outputs: list[Iterator[_Output]], width: int, n: int
     ) -> list[list[_Output]]:
         """The `n` best of each source, with their doubts. One that fails a check yields to a try that passes."""
-        checked = [
-            [self._check(source, x) for x in itertools.islice(each, n)]
-            for source, each in zip(sources, outputs, strict=True)
-        ]
+        checked = [list(itertools.islice(each, n)) for each in outputs]
         failed = [index for index, each in enumerate(checked) if each[0].doubts]
         if not (failed and self._protects and self.tries_again):
             return checked
         reworded = self._reworded([sources[index] for index in failed], [checked[index][0] for index in failed], width)
         for index, again in zip(failed, reworded, strict=True):
             first, *others = checked[index]
-            tries = [first, *(self._check(sources[index], x) for x in (*again, *others, *outputs[index]))]
+            tries = [first, *(self._check(sources[index], x) for x in again), *others, *outputs[index]]
             better = [x for x in tries[1:] if self._improves(sources[index].text, first, x)]
             best = min(better, key=lambda x: len(x.doubts), default=first)
             checked[index] = [best, *(x for x in tries if x.score < best.score and x.text != best.text)][:n]

@@ -16,9 +16,9 @@ log = logging.getLogger(__name__)
 
 _MOST_KEPT = 0.75  # of the table; a longer list gains too little
 _MOST_TARGETS = 3  # each is probed, and more would fill the list
-_PROBES, _PROBE_WORDS = 1000, 8
+_PROBES, _PROBE_WORDS = 2000, 8
 _LEAST_WRITTEN = 1000  # different pieces; fewer do not show a language
-_LEFT_OUT = 0.02  # the share of a language's own pieces that may look too unlike the others
+_LEFT_OUT = 0.03  # the share of a language's own pieces that may look too unlike the others
 
 
 def write(run: Run, table: np.ndarray, folder: Path) -> None:
@@ -52,17 +52,12 @@ def write(run: Run, table: np.ndarray, folder: Path) -> None:
 def _written(vocabulary: Vocabulary, prefix: list[int], folder: Path) -> list[int]:
     """The pieces that the model writes for random words, other than those that it copies."""
     words = sorted(x for x in vocabulary.known_pieces(source=True) if x.startswith(WORD_START) and _is_wordlike(x))
-    drawn = np.random.default_rng(0).choice(words or ["."], (_PROBES, _PROBE_WORDS)).tolist()
-    results = (
-        require_library()
-        .Translator(str(folder), inter_threads=cores(), intra_threads=1)
-        .translate_batch(
-            [[*vocabulary.pieces(prefix), *source, "."] for source in drawn],
-            beam_size=1,
-            max_decoding_length=3 * _PROBE_WORDS,
-            max_batch_size=128,
-        )
-    )
+    if len(words) < _LEAST_WRITTEN:
+        return []
+    drawn = np.resize(np.random.default_rng(0).permutation(words), (_PROBES, _PROBE_WORDS)).tolist()
+    sources = [[*vocabulary.pieces(prefix), *source, "."] for source in drawn]
+    model = require_library().Translator(str(folder), inter_threads=cores(), intra_threads=1)
+    results = model.translate_batch(sources, beam_size=1, max_decoding_length=2 * _PROBE_WORDS, max_batch_size=128)
     pairs = zip(drawn, results, strict=True)
     return vocabulary.ids({piece for source, x in pairs for piece in x.hypotheses[0] if piece not in source})
 
