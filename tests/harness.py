@@ -54,9 +54,9 @@ def unpack(values, slot, side, length):
     return np.asarray(values)[slot["row"], start : start + length]
 
 
-def make_step(objective, model=STILL, vocab=VOCAB, dtype=tf.float32, seed=0, **sections):
+def make_step(objective, model=STILL, vocab=VOCAB, dtype=tf.float32, seed=0, piece_counts=None, **sections):
     experiment = dataclasses.replace(Experiment(model=model, training=Training(objective=objective)), **sections)
-    step = Step(experiment, np.ones(vocab, bool), tf.distribute.get_strategy(), dtype)
+    step = Step(experiment, np.ones(vocab, bool), tf.distribute.get_strategy(), dtype, piece_counts)
     if seed is not None:
         step.initialise(seed)
     return step
@@ -65,12 +65,13 @@ def make_step(objective, model=STILL, vocab=VOCAB, dtype=tf.float32, seed=0, **s
 class SharedSteps(dict):
     """Takes the place of `Step` in the trainer, and hands out again one that has the same graphs."""
 
-    def __call__(self, experiment, starts_word, strategy, dtype):
+    def __call__(self, experiment, starts_word, strategy, dtype, piece_counts=None):
         in_no_graph = {"clip_norm": None, "rate_factor": 1.0, "warmup_updates": 1, "cooling": 0.0}
         optimizer = dataclasses.replace(experiment.optimizer, **in_no_graph)
         key = experiment.training.objective, experiment.model, optimizer, starts_word.tobytes(), dtype
+        key += () if piece_counts is None else (experiment.training.shortlist, piece_counts.tobytes())
         if key not in self:
-            self[key] = Step(experiment, starts_word, strategy, dtype)
+            self[key] = Step(experiment, starts_word, strategy, dtype, piece_counts)
         self.last = self[key]
         for moment in self.last.optimizer.moments.values():
             moment.assign(tf.zeros_like(moment))

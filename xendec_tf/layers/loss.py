@@ -5,7 +5,7 @@ directly, in chunks, and never stores a one-hot label or float32 logits.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
@@ -138,6 +138,32 @@ def fused_cross_entropy(
         of_bias.append(scale * upcast(column_sums(residual)))
     state_gradient = tf.reshape(tf.concat(of_states, 0), shape)
     return Loss(tf.add_n(totals), tf.add_n(corrects), Prediction(tuple(residuals)), state_gradient, of_table, of_bias)
+
+
+class Shortlist:
+    """A softmax over a part of the vocabulary (after Jean et al., 2015): a batch's own pieces, and frequent ones.
+
+    The source's pieces count as the batch's own, since to copy a word is the likeliest way to get it wrong.
+    """
+
+    def __init__(self, counts: tf.Tensor, frequent: int, own: Sequence[tf.Tensor]) -> None:
+        """`counts` [V] rank the pieces. `own` are ids of any shape, and hold every label."""
+        ids = tf.concat([tf.reshape(x, [-1]) for x in own], 0)
+        size = min(counts.shape[0], frequent + ids.shape[0])  # static, so frequent pieces fill what repeats leave
+        is_own = tf.scatter_nd(ids[:, None], tf.ones_like(ids), counts.shape) > 0
+        self._pieces = tf.math.top_k(tf.where(is_own, counts.dtype.max, counts), size).indices
+        self._places = tf.scatter_nd(self._pieces[:, None], tf.range(size), counts.shape)
+
+    def cross_entropy(
+        self, states: tf.Tensor, table: tf.Tensor, bias: tf.Tensor, labels: Sequence[Label], *rest: Any
+    ) -> Loss:
+        """`fused_cross_entropy`, as if no other piece existed."""
+        labels = [label._replace(ids=tf.gather(self._places, label.ids)) for label in labels]
+        loss = fused_cross_entropy(states, tf.gather(table, self._pieces), tf.gather(bias, self._pieces), labels, *rest)
+        return loss._replace(
+            table_gradients=[tf.IndexedSlices(upcast(x), self._pieces) for x in loss.table_gradients],
+            bias_gradients=[tf.IndexedSlices(x, self._pieces) for x in loss.bias_gradients],
+        )
 
 
 def _part(label: Label, chunk: int, span: slice) -> _Part:

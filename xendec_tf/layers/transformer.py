@@ -302,6 +302,7 @@ class Transformer(keras.Model):
         self.settings = Model(
             layers, tie_embeddings=tie_embeddings, encoder_layers=encoder_layers, decoder_layers=decoder_layers, **stack
         )
+        self.frozen_source = False  # whether no gradient reaches the table through the encoder
         self.tables = Tables(vocab_size, width, tie_embeddings, name="tables")
         self.encoder = Encoder(self.settings.depths[0], **stack, dtype=self.dtype_policy, name="encoder")
         self.decoder = MixtureDecoder(self.settings.depths[1], **stack, dtype=self.dtype_policy, name="decoder")
@@ -349,6 +350,7 @@ class Transformer(keras.Model):
         """
         phase = {} if training is None else {"training": training}  # Keras would let a None override the caller's
         x = embed(self.source_table, source)
+        x = tf.stop_gradient(x) if self.frozen_source else x
         z = embed(self.target_table, decoder_input)
         encoded = self.encoder(x, packing=source, mode=mode / "encoder", **phase)
         states, attention = self.decoder(

@@ -12,7 +12,7 @@ from xendec_tf.core.errors import UserError
 from xendec_tf.core.randomness import Key
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.kernels import Mode
-from xendec_tf.layers.loss import Loss, fused_cross_entropy
+from xendec_tf.layers.loss import Loss, Shortlist, fused_cross_entropy
 from xendec_tf.layers.transformer import Forward, Transformer
 from xendec_tf.method.crossover import Crossover, Family, offspring
 from xendec_tf.mixture import Example, Label, Prediction
@@ -55,6 +55,7 @@ class Learner:
     loss_scale: tf.Tensor
     accumulator: Accumulator | None  # None for the forward passes alone
     share: tf.Tensor | float = 1.0  # of the update's rows, those in this micro-batch
+    shortlist: Shortlist | None = None  # the pieces that the softmax runs over, if not all
     passes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
     family: Family | None = None  # the crossover, if there was one
     sums: dict[str, tf.Tensor] = dataclasses.field(default_factory=dict)  # the figures to log
@@ -80,7 +81,7 @@ class Learner:
         """Adds the gradient of weight x `value`, a scalar that the objective worked out from weights that train.
 
         If `token_counts` lists `name`, the value is a sum over positions, and is divided by that count. Else it is a
-        mean over these rows, and counts by their share of the update.
+        mean over the rows that are not padding, or a penalty on weights, and counts by those rows' share of the update.
         """
         if tf.convert_to_tensor(value).shape.rank != 0:
             raise UserError(f"the {name} loss must be a scalar; sum it over its positions, or take its mean")
@@ -138,7 +139,8 @@ class Learner:
         """Back-propagates the loss of `states`, recorded on `tape`. Returns it, and its gradients at `watched`."""
         scale = tf.math.divide_no_nan(weight * self.loss_scale, self.token_counts[name])
         with self.tape.stop_recording(), tf.control_dependencies([states] if self.accumulator else []):
-            loss = fused_cross_entropy(states, *output_layer, labels, self.model.label_smoothing, scale)
+            cross_entropy = self.shortlist.cross_entropy if self.shortlist else fused_cross_entropy
+            loss = cross_entropy(states, *output_layer, labels, self.model.label_smoothing, scale)
         self.report(f"loss/{name}", loss.total, per=name)
         self.report("loss", weight * loss.total, per=name)
         self.report(f"accuracy/{name}", loss.correct, per=name)
@@ -159,7 +161,7 @@ class Learner:
         ]
         self._add(self.accumulator, [*gradients, *zip(self.weights, of_weights, strict=True)])
         # A NaN anywhere in the backward pass reaches the embeddings. If those are frozen, the pass may end sooner.
-        if watched and id(self.network.source_table) in trained:
+        if watched and id(self.network.source_table) in trained and not self.network.frozen_source:
             self.checks[f"the gradient of the {name} loss"] = tf.add_n([tf.reduce_sum(x) for x in of_watched])
         return loss, of_watched
 

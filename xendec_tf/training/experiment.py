@@ -33,6 +33,7 @@ class Optimizer:
     muon: bool = False
     weight_decay: float = 0.0
     frozen: tuple[str, ...] = ()
+    frozen_pieces: bool = False
 
     def __post_init__(self) -> None:
         errors.require_positive(self, "rate_factor", "warmup_updates", "epsilon")
@@ -78,13 +79,14 @@ class Training:
     patience: int = 0
     average_last: int = 0
     max_faults: int = 5
+    shortlist: int = 0
     init_from: str = ""
     init_checkpoint: str = "last"
     profile: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         errors.require_positive(self, "steps", "log_every", "save_every", "validation_beam_size", "max_faults")
-        errors.require_not_negative(self, "validate_every", "patience")
+        errors.require_not_negative(self, "validate_every", "patience", "shortlist")
         errors.require(self, "seed", 0 <= self.seed < 2**32, "0 to 2^32 - 1")
         errors.require(self, "keep", self.keep >= 2, "2 or more, so that a damaged checkpoint has one before it")
         ordered = self.profile is None or 1 <= self.profile[0] <= self.profile[1]

@@ -11,14 +11,17 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier  # tf.raw_ops lacks it
 
+from xendec_tf.core.batch import UNKNOWN
 from xendec_tf.core.errors import UserError
 from xendec_tf.method.learner import Gradient
 from xendec_tf.mixture import Example
+from xendec_tf.text.vocabulary import FIXED_PIECES
 from xendec_tf.training import experiment
 
 _MOMENTUM = 0.95
 _ITERATIONS = 5
 _QUINTIC = 3.4445, -4.7750, 2.0315  # steep at 0, and within about 0.3 of 1 in the end
+_BYTE_RATE = 10  # times the rate. The bytes start all alike, and are seldom seen
 _ADAM_RMS = 0.2  # the root mean square of Adam's change, over the rate (Liu et al., 2025), so both share one rate
 
 
@@ -54,6 +57,12 @@ def trainable(weights: Mapping[str, tf.Variable], frozen: Sequence[str]) -> dict
     if not kept:
         raise UserError("Optimizer.frozen leaves no weight to train")
     return kept
+
+
+def _of_bytes(gradient: tf.Tensor) -> tf.Tensor:
+    """Zero but for <unk> and the bytes, in which a public model learns to spell the letters that it lacks."""
+    others = [UNKNOWN, gradient.shape[0] - FIXED_PIECES]
+    return tf.pad(gradient[UNKNOWN:FIXED_PIECES], [others, [0, 0]][: gradient.shape.rank])
 
 
 def local_zeros(shape: tf.TensorShape | list[int]) -> tf.Variable:
@@ -138,17 +147,20 @@ class Optimizer:
         settings = self._settings
         constants = {name: tf.constant(getattr(settings, name), tf.float32) for name in ("beta1", "beta2", "epsilon")}
         constants |= {f"{name}_power": constants[name] ** step for name in ("beta1", "beta2")}
+        tables = [name for name in gradients if settings.frozen_pieces and name.startswith("tables/")]
+        gradients |= {name: _of_bytes(gradients[name]) for name in tables}
         if settings.weight_decay:
             kept = 1 - rate * settings.weight_decay
-            for weight in self._weights.values():
-                if weight.shape.rank == 2:
+            for name, weight in self._weights.items():
+                if weight.shape.rank == 2 and name not in tables:
                     write(weight, read(weight) * kept)
         if settings.muon:
             matrices = [name for name, x in gradients.items() if name.endswith("kernel") and x.shape.rank == 2]
             self._apply_muon({name: gradients.pop(name) for name in matrices}, rate)
         for name, gradient in gradients.items():
             m, v = (self.moments[f"{kind}/{name}"].handle for kind in "mv")
-            tf.raw_ops.ResourceApplyAdam(var=self._weights[name].handle, m=m, v=v, lr=rate, grad=gradient, **constants)
+            own = rate * _BYTE_RATE if name in tables else rate
+            tf.raw_ops.ResourceApplyAdam(var=self._weights[name].handle, m=m, v=v, lr=own, grad=gradient, **constants)
 
     def _apply_muon(self, gradients: Mapping[str, tf.Tensor], rate: tf.Tensor) -> None:
         for shape in dict.fromkeys(tuple(x.shape) for x in gradients.values()):

@@ -16,6 +16,7 @@ from xendec_tf.core.errors import UserError
 from xendec_tf.core.randomness import Key
 from xendec_tf.data.sampler import Cursor, Sampler
 from xendec_tf.layers import weights as naming
+from xendec_tf.layers.loss import Shortlist
 from xendec_tf.layers.transformer import blank_network
 from xendec_tf.method.learner import Accumulator, Learner
 from xendec_tf.objectives.base import Objective
@@ -145,13 +146,21 @@ class Step:
     """The network, its optimizer, and the graphs that train it. Weights start at zero."""
 
     def __init__(
-        self, experiment: Experiment, starts_word: np.ndarray, strategy: tf.distribute.Strategy, dtype: tf.DType
+        self,
+        experiment: Experiment,
+        starts_word: np.ndarray,
+        strategy: tf.distribute.Strategy,
+        dtype: tf.DType,
+        piece_counts: np.ndarray | None = None,
     ) -> None:
+        """`piece_counts` [V] rank the pieces for `Training.shortlist`."""
         self.strategy = strategy
         self.dtype = dtype
         self.objective = experiment.training.objective
         self._model = experiment.model
         self._starts_word = starts_word
+        self._piece_counts = piece_counts
+        self._frequent = experiment.training.shortlist
         self._rows = Budget.of(experiment.batching, self.objective).rows
         xla = hardware.uses_xla(experiment.hardware)
         with strategy.scope():
@@ -162,6 +171,7 @@ class Step:
                 self._build_helper()
             self._helper_weights, self.helper_state = naming.named_weights(self.helper, "helper/")
             self._trained = trainable(self.weights | self._helper_weights, experiment.optimizer.frozen)
+            self.network.frozen_source = experiment.optimizer.frozen_pieces
             self.weights |= self._helper_weights | self.helper_state
             self.accumulator = GradientAccumulator(self._trained, xla)
             self.optimizer = Optimizer(experiment.optimizer, self._trained, dtype)
@@ -214,10 +224,17 @@ class Step:
             loss_scale=scale,
             accumulator=accumulator,
             share=tf.reduce_sum(tf.cast(batch.first.target.segments[:, 0] > 0, tf.float32)) / self._rows,
+            shortlist=self._shortlist(batch),
         )
         with learner.tape:
             self.objective.run(batch, learner)
         return learner
+
+    def _shortlist(self, batch: Batch) -> Shortlist | None:
+        if self._piece_counts is None or self.helper:  # an objective with a helper reads predictions by id
+            return None
+        own = [side.ids for pairs in (batch.first, batch.second) if pairs for side in pairs]
+        return Shortlist(tf.constant(self._piece_counts, tf.float32), self._frequent, own)
 
     def _learn(self, batch: Batch, updates: tf.Tensor, counts: Mapping[str, tf.Tensor], scale: tf.Tensor) -> None:
         learner = self.learner(batch, updates, counts, scale, self.accumulator)
@@ -346,7 +363,7 @@ class Updater:
 
     def _accumulate(self, work: Work, scale: float) -> None:
         """Starts again with smaller micro-batches when memory runs out. The other workers need not know."""
-        share, length = work.shares[0].first.source.ids.shape
+        share, length = work.shares[0].first.target.ids.shape
         while True:
             try:
                 return self._step.accumulate(work.shares, self._progress.step, work.counts, scale, self._rows)

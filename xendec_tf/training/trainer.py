@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.config import disable_op_determinism, is_op_determinism_enabled
 
@@ -20,6 +21,7 @@ from xendec_tf.data.corpus import Corpus, is_prepared
 from xendec_tf.data.sampler import Cursor, Sampler, open_sampler
 from xendec_tf.storage.checkpoints import Progress
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text.vocabulary import FIXED_PIECES
 from xendec_tf.training import config, hardware, resume
 from xendec_tf.training.chief import Chief
 from xendec_tf.training.cost import UpdateCost
@@ -141,7 +143,8 @@ class Trainer:
         with contextlib.ExitStack() as stack:
             if cluster.is_chief:
                 stack.enter_context(resume.claim(resume.with_origin(run, pretrained), experiment, sampler))
-            step = Step(experiment, corpus.vocabulary.starts_word(), cluster.strategy, dtype)
+            counts = _piece_counts(sampler, corpus.vocabulary.size) if training.shortlist else None
+            step = Step(experiment, corpus.vocabulary.starts_word(), cluster.strategy, dtype, counts)
             progress = _resume(cluster, step, run) or resume.begin(step, experiment, pretrained)
             run.mute_padding(step.weights)
             limits = StoppingCriteria(training, progress, sampler, started)
@@ -156,6 +159,15 @@ class Trainer:
             update = Updater(step, experiment, progress, split.rows)
             ended_by = run_updates(experiment, cluster, update, sampler, limits, chief, lambda: bool(self._stopping))
         return TrainingResult(run.folder, progress.step, ended_by, progress.seconds, progress.highest_bleu)
+
+
+def _piece_counts(sampler: Sampler, vocab_size: int) -> np.ndarray:
+    """In the targets, or in an even sample of millions of their pieces."""
+    targets = [part.target.tokens for part in sampler.first]
+    counts = np.bincount(np.concatenate([x[:: 1 + len(x) // 10**7] for x in targets]), minlength=vocab_size)
+    # A public model's bytes start as copies of <unk>. Unless they all compete, what raises one raises the others.
+    counts[:FIXED_PIECES] = counts.max()
+    return counts
 
 
 def _check_agreement(cluster: Cluster, experiment: Experiment, run: Run) -> None:
