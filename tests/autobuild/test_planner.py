@@ -8,12 +8,14 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.pretrained.parity import RECORDED
+from xendec_tf.autobuild import baseline
 from xendec_tf.autobuild.config import BuildConfig
 from xendec_tf.autobuild.estimates import Amount, CorpusStatistics, Estimate, Situation, Speed
 from xendec_tf.autobuild.planner import make_plan
 from xendec_tf.autobuild.report import Score, advice, grade_model
 from xendec_tf.autobuild.settings import GIN_FILE, Settings, Tuning
 from xendec_tf.autobuild.state import BuildState
+from xendec_tf.core.decoding_config import PUBLIC, Decoding
 from xendec_tf.core.errors import UserError
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.transformer import parameter_count
@@ -36,7 +38,7 @@ def planned(folder, text, minutes, speed=CPU, gin_param=(), **flags):
     config = BuildConfig("en", "de", ["train"], folder, minutes, mono=["mono"], gin_param=gin_param, **flags)
     gin = Settings(config)
     plan = make_plan(Situation(gin, text, speed, minutes and 60 * minutes))
-    return plan, [gin.stage_experiment(plan, dataclasses.replace(stage, model="")) for stage in plan.stages]
+    return plan, [gin.stage_experiment(plan, dataclasses.replace(x, model="")) for x in plan.stages if x.folder]
 
 
 @settings(max_examples=15, phases=[Phase.generate])
@@ -146,10 +148,9 @@ def test_advice_names_what_was_short():
 def test_scoring_a_public_model_leaves_time_to_train_it(tmp_path, minutes, hurried):
     slow = Speed("1 CPU core", 1e8, 1e8)
     plan, (run,) = planned(tmp_path, corpus(50_000), minutes, slow, init_from=str(RECORDED / "t5"))
-    assert plan.stages[0].kind == "train"
-    assert plan.greedy_test == hurried
+    assert [stage.kind for stage in plan.stages] == ["start", "train", "mix"]
     assert (run.training.validate_every == 0) == hurried
-    assert run.decoding.beam_size == 5
+    assert run.decoding == PUBLIC
 
 
 def test_a_public_model_gets_f2_only_with_few_pairs(tmp_path):
@@ -173,3 +174,24 @@ def test_a_new_model_gets_relative_positions_unless_it_is_told_otherwise(tmp_pat
     assert positions() == positions(gin_param=["Model.layers=1"]) == {"relative"}
     assert positions(gin_param=["Model.positions='sinusoids'"]) == {"sinusoids"}
     assert positions(init_from=str(RECORDED / "marian")) == {"marian"}
+
+
+@pytest.mark.parametrize("family", ["t5", "marian"])
+def test_a_public_model_keeps_its_lower_layers_and_replays_general_text(tmp_path, family):
+    start = {"init_from": str(RECORDED / family)}
+    _, (run,) = planned(tmp_path, corpus(50_000), 600, **start)
+    assert "encoder/layer_0/*" in run.optimizer.frozen
+    assert run.training.shortlist
+    assert run.batching.add_backtranslated
+
+    off = ["Planner.trained_layers=(1, 1)", "Planner.shortlist=0", "Planner.replay=0", "Planner.adapted_share=1"]
+    plan, (run,) = planned(tmp_path, corpus(50_000), 600, gin_param=[*off, "Decoding.beam_size=7"], **start)
+    assert not (run.optimizer.frozen or run.training.shortlist or run.batching.add_backtranslated)
+    assert plan.stages[-1].kind == "train"
+    assert run.decoding == dataclasses.replace(Decoding(), beam_size=7, length_penalty=PUBLIC.length_penalty)
+
+
+def test_no_measured_sentence_is_replayed():
+    replayed, measured = (set(baseline.general_sentences(x)) for x in (baseline.REPLAYED, baseline.MEASURED))
+    assert len(replayed) > len(measured) >= 100
+    assert not replayed & measured

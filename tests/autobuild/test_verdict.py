@@ -88,3 +88,17 @@ def test_doubts_are_counted_and_told_in_words(reported):
     assert "3 of 60" in counts and "Number2a number or time may have another value" in counts
     assert page.xpath("//section[@id='examples']//th/text()") == ["Source", "Reference", "Model"]
     assert "a number or time may have another value" in page.xpath("string(//section[@id='examples']//td[3])")
+
+
+@pytest.mark.parametrize(
+    ("general", "words"),
+    [
+        ({"lines": 100, "agreement": 95.0}, "chrF 95.0 of 100, so little"),
+        ({"lines": 100, "agreement": 60.0}, "so much"),
+        (None, "not measured"),
+    ],
+)
+def test_the_verdict_says_what_was_lost_on_general_text(reported, general, words):
+    figures, page = reported(REFERENCES, REFERENCES, general=general)
+    assert words in figures["verdict"]["text"]
+    assert words in page.xpath("string(//section[@id='verdict'])")

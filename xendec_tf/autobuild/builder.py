@@ -37,7 +37,8 @@ class Builder:
     def dry_run(self) -> BuildPlan:
         """The stored plan, or else one from estimates of what preparing will give. Writes nothing."""
         plan = self._state.plan if self._resume() else planner.make_plan(self._survey())
-        self._settings.stage_experiment(plan, plan.stages[0])  # refuses a binding that does not suit the plan
+        first = next(stage for stage in plan.stages if stage.folder)
+        self._settings.stage_experiment(plan, first)  # refuses a binding that does not suit the plan
         return plan.with_bindings(self._config.gin_param)
 
     def run(self) -> bool:
@@ -112,6 +113,7 @@ class Builder:
     def _prepare_and_plan(self, cluster: Cluster) -> None:
         """Preparing needs the size of the vocabulary. The plan waits for what cleaning leaves."""
         self._state.doing = "preparing"
+        self._state.path(state.BASELINE).unlink(missing_ok=True)  # --init_from may have changed
         settings, situation = self._settings, self._survey(cluster.replicas, cluster.workers)
         estimate, model = planner.choose_size(situation)
         data = settings.experiment(settings.recipe | model.gin | {"Data.vocab_size": estimate.vocab_size}).data

@@ -93,6 +93,17 @@ class BuildConfig:
             str(self.init_from), self.source_lang, self.target_lang, TextProcessor(protection=Protection())
         )
 
+    @property
+    def reads_english(self) -> bool:
+        """The general sentences are in English alone."""
+        return "," not in self.source_lang + self.target_lang and languages.same(self.source_lang, "en")
+
+    @property
+    def refines_public(self) -> bool:
+        """Whether `origin` is or comes from a public model, and has no direction to learn anew."""
+        origin = self.origin
+        return bool(origin and origin.origin) and not (isinstance(origin, PublicRun) and origin.public.new_directions)
+
     def starting_model(self, processor: TextProcessor) -> Run:
         """`origin`, of which a public model is converted for the corpus as that was prepared."""
         assert self.origin

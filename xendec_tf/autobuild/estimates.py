@@ -22,6 +22,7 @@ from xendec_tf.training import cost, hardware
 
 _BLOCK_LINES = 20_000
 _PROBE_SECONDS = 0.25
+_GENERAL_LENGTH = 64  # the pieces that a replayed sentence may have
 
 
 class Amount(NamedTuple):
@@ -37,6 +38,7 @@ class CorpusStatistics(NamedTuple):
     test: Amount
     length: int  # in pieces, that `Planner.fitting_share` of the pairs stay within
     characters: int  # different ones, in the pairs
+    source_ratio: float = 1.0  # the pairs' source pieces for each target piece
 
 
 def count_files(settings: Settings) -> CorpusStatistics:
@@ -76,7 +78,8 @@ def count_prepared(corpus: Corpus, estimated: CorpusStatistics, settings: Settin
 
     length = max(_covering(side.histogram, settings) for side in corpus.part("parallel"))
     mono = count("mono") if estimated.mono.lines else Amount()
-    return estimated._replace(pairs=count("parallel"), mono=mono, length=length)
+    sources, targets = (int(side.offsets[-1]) for side in corpus.part("parallel"))
+    return estimated._replace(pairs=count("parallel"), mono=mono, length=length, source_ratio=sources / targets)
 
 
 def _covering(histogram: np.ndarray, settings: Settings) -> int:
@@ -155,22 +158,28 @@ class Estimate:
         # A script of thousands of characters needs a piece for each, before any is joined.
         self.vocab_size = vocab_size or int(round(max(wanted, rules.least_vocabulary + text.characters), -2))
         base = self.settings.base
-        self.row_length = min((x for x in rules.row_lengths if x >= text.length), default=base.data.max_length)
+        config = self.settings.config
+        self.replays = bool(config.refines_public and config.reads_english and rules.replay)
+        length = max(text.length, _GENERAL_LENGTH * self.replays)
+        self.row_length = min((x for x in rules.row_lengths if x >= length), default=base.data.max_length)
         one_pass = {"Training.objective": Plain(), "Batching.row_length": self.row_length}
         experiment = dataclasses.replace(base, model=model).replace(one_pass | {"Data.vocab_size": self.vocab_size})
         update = cost.UpdateCost(experiment, tf.float32)
         self.parameters = update.parameters
 
-        # It takes two validations to choose a checkpoint, beside the one of the starting model.
-        self.validates = self._is_affordable(3 * self.scoring_seconds(text.dev, 1))
-        self.greedy_test = not self._is_affordable(self._closing_seconds(base.decoding.beam_size))
-        self.closing_seconds = self._closing_seconds(1 if self.greedy_test else base.decoding.beam_size)
+        # To export and test. A public model's int8 export searches about as fast as its run does greedily.
+        testing = self.scoring_seconds(text.test, 1 if self.public else base.decoding.beam_size)
+        self.closing_seconds = costs.closing * speed.slowness + (2 if self.adapting else 1) * testing
 
         seconds = 3600 * rules.untimed_hours if self.seconds is None else self.seconds - self.closing_seconds
-        if self.public:  # it is validated at the start and at the end, and so large that this counts
+        position_seconds = update.flops(1) / self.row_length / (training_share * speed.flops)
+        # Until a public model can overfit, its last checkpoint is its best. To choose takes three validations.
+        may_overfit = seconds / position_seconds > rules.public_validation_passes * text.pairs.pieces
+        affordable = 3 * self.scoring_seconds(text.dev, 1) <= rules.public_scoring_share * seconds
+        self.validates = not self.public or self.seconds is None or (may_overfit and affordable)
+        if self.public and self.validates:  # at the start and at the end, and it is so large that this counts
             seconds -= 2 * self.scoring_seconds(text.dev, 1)
         seconds = max(1.0, (seconds - costs.tracing * speed.slowness) * (1 - rules.validation_share))
-        position_seconds = update.flops(1) / self.row_length / (training_share * speed.flops)
         positions = min(seconds / position_seconds, rules.untimed_passes * self.text_pieces)
         least, most = rules.batch_range
         least = rules.public_batch if self.public else least
@@ -194,12 +203,3 @@ class Estimate:
     def scoring_seconds(self, text: Amount, beam_size: int) -> float:
         """To translate and score."""
         return self.search_seconds(text, beam_size) + text.pieces * self.settings.costs.scoring * self.speed.slowness
-
-    def _closing_seconds(self, beam_size: int) -> float:
-        """To export and test. A starting model is tested too."""
-        testing = (2 if self.adapting else 1) * self.scoring_seconds(self.text.test, beam_size)
-        return self.settings.costs.closing * self.speed.slowness + testing
-
-    def _is_affordable(self, seconds: float) -> bool:
-        """A public model is so large for a short build that scoring it could leave no time to train."""
-        return not self.public or self.seconds is None or seconds <= self.rules.public_scoring_share * self.seconds

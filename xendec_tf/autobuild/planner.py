@@ -52,11 +52,18 @@ def make_plan(situation: Situation) -> BuildPlan:
     else:
         backtranslates, objective = _objective(estimate)
         decisions += [_batch(estimate), objective, _schedule(estimate), _shipping(estimate)]
+        decisions += _adapting(estimate) if estimate.settings.config.refines_public else []
         stages = _stages(estimate, backtranslates)
     if estimate.seconds is None:
         purpose = "Goes on with that run while the rate falls."
         stages.append(dataclasses.replace(stages[-1], name="cooling", kind=state.COOL, purpose=purpose, share=0))
-    return BuildPlan(decisions, stages, estimate.closing_seconds, estimate.greedy_test)
+    if estimate.adapting and stages[0].kind == state.TRAIN:
+        purpose = "Translates the test set and general sentences with the starting model."
+        stages.insert(0, Stage(state.START, state.START, purpose, "", 0, "", {}))
+        if estimate.settings.config.refines_public and (share := estimate.rules.adapted_share) < 1:
+            purpose = f"Mixes the weights: {share:.0%} adapted, and the rest as they started."
+            stages.append(Stage(state.MIX, state.MIX, purpose, "", 0, "", {}))
+    return BuildPlan(decisions, stages, estimate.closing_seconds)
 
 
 def _candidates(situation: Situation) -> list[Estimate]:
@@ -175,6 +182,30 @@ def _schedule(estimate: Estimate) -> Decision:
     return Decision("schedule", choice, reason, gin)
 
 
+def _adapting(estimate: Estimate) -> list[Decision]:
+    """What makes a public model quick to train, and keeps its general ability."""
+    rules, model = estimate.rules, estimate.model
+    encoder, decoder = (
+        int(depth * (1 - share)) for depth, share in zip(model.depths, rules.trained_layers, strict=True)
+    )
+    frozen = [
+        f"{stack}/layer_{n}/*" for stack, count in (("encoder", encoder), ("decoder", decoder)) for n in range(count)
+    ]
+    if encoder and model.positions == RELATIVE:  # its gradient would have to pass through the frozen layers
+        frozen.append("encoder/relative/*")
+    gin: Values = {"Optimizer.frozen": frozen, "Optimizer.frozen_pieces": True, "Training.shortlist": rules.shortlist}
+    gin["Batching.source_room"] = max(0, 4 * round(estimate.row_length * (estimate.text.source_ratio - 1) / 4))
+    choice = f"all but the embeddings, the first {encoder} layers of the encoder, and {decoder} of the decoder"
+    trained = Decision("to train", choice, "Frozen layers take less time, and forget nothing.", gin)
+    if not estimate.replays:
+        reason = "That takes English as the one source language, and Planner.replay above 0."
+        return [trained, Decision(state.REPLAY, "none is replayed", reason)]
+    gin = {"Batching.add_backtranslated": True, "Batching.backtranslated_ratio": rules.replay}
+    choice = f"{rules.replay:g} replayed pieces for each of the pairs'"
+    reason = "General sentences, as the starting model translates them, keep its ability on other text."
+    return [trained, Decision(state.REPLAY, choice, reason, gin)]
+
+
 def _shipping(estimate: Estimate) -> Decision:
     base = estimate.settings.base
     beam = f"with a beam of {base.decoding.beam_size}"
@@ -186,7 +217,7 @@ def _shipping(estimate: Estimate) -> Decision:
     gin = {"Training.average_last": 0, "Training.keep": 2}  # a checkpoint takes a gigabyte
     if estimate.validates:
         return Decision("to ship", f"the best checkpoint, {beam}", reason, gin)
-    return Decision("to ship", f"the last checkpoint, {beam}", "Validating would take too much of the time.", gin)
+    return Decision("to ship", f"the last checkpoint, {beam}", "Validating would not repay its time.", gin)
 
 
 def _stages(estimate: Estimate, backtranslates: bool) -> list[Stage]:

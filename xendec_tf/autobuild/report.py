@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from xendec_tf.autobuild import state
-from xendec_tf.autobuild.config import BuildConfig
-from xendec_tf.autobuild.settings import Verdict
+from xendec_tf.autobuild import baseline, state
+from xendec_tf.autobuild.settings import Settings, Verdict
 from xendec_tf.autobuild.state import BuildState
 from xendec_tf.core import files
 from xendec_tf.core.records import DOUBTS, count_doubts
@@ -77,7 +76,18 @@ def _verdict(limits: Verdict, figures: dict[str, Any]) -> tuple[str, str]:
             text += f" This one improves on it in {better}" + (f", but is worse in {worse}." if worse else ".")
         else:
             text += f" Use the starting model: it is better in {worse}." if worse else f" The two are {UNCLEAR} apart."
-    return grade, text
+    return grade, text + (_general_ability(limits, figures["general"]) if "general" in figures else "")
+
+
+def _general_ability(limits: Verdict, general: dict[str, Any] | None) -> str:
+    if general is None:
+        return " What it lost on general text is not measured, which takes English as the one source language."
+    agreement, (high, low) = general["agreement"], limits.agreement
+    lost = "little" if agreement >= high else "some" if agreement >= low else "much"
+    return (
+        f" On {general['lines']} general sentences it agrees with the starting model at chrF {agreement:.1f} of 100, "
+        f"so {lost} of what that did with other text has changed."
+    )
 
 
 def advice(limits: Verdict, figures: dict[str, Any], chrf: float, rows: list[dict[str, Any]]) -> Iterator[str]:
@@ -122,28 +132,33 @@ def summary(folder: Path) -> str:
     return f"{verdict['text']}\n{places}"
 
 
-def score_test_set(config: BuildConfig, greedy: bool) -> dict[str, Any]:
+def score_test_set(settings: Settings) -> dict[str, Any]:
     """Scores the model as it ships, glossary included, beside copying the source and any model that it started from."""
-    run = Run.open(config.output_dir / state.RUN, **({"beam_size": 1} if greedy else {}))
-    model = Translator(run, run.network())
+    config = settings.config
+    run = Run.open(config.output_dir / state.RUN)
+    exports = export_folder.versions(config.output_dir / state.CTRANSLATE_EXPORT)
+    model = Translator.load(exports[-1] if exports else run.folder)
     text = sets.from_prepared(config.output_dir / state.PREPARED, (model.source_lang, model.target_lang))
     sources = text.sources or []
-    catalogue = Corpus(config.output_dir / state.PREPARED).is_catalogue(text.label)
-    found = model.translate_with_details(sources, glossary=config.glossary, catalogue=catalogue, scored=False)
+    found = model.translate_with_details(sources, glossary=config.glossary, catalogue=text.catalogue, scored=False)
+    tally = dataclasses.asdict(model.tally)
     systems = [System("model", [x.text for x in found]), System("source copied", sources)]
+    scoring, general = Scoring(text.target_lang), dict[str, Any]()
     if config.origin and not run.weights_only:
-        origin = dataclasses.replace(config.starting_model(run.processor), decoding=run.decoding)
-        start = Translator(origin, origin.network())
-        translations = start.translate(sources, glossary=config.glossary, catalogue=catalogue)
-        systems.append(System("starting model", translations))
-    figures = report.collect(Assessment(text, systems, Scoring(text.target_lang)))
+        before = baseline.translations(settings)
+        systems.append(System("starting model", before["test"]))
+        general["general"] = None
+        if was := before.get(baseline.MEASURED):
+            now = model.translate(baseline.general_sentences(baseline.MEASURED), glossary=config.glossary)
+            general["general"] = {"lines": len(now), "agreement": scoring.scores(now, was)["chrf"]}
+    figures = report.collect(Assessment(text, systems, scoring)) | general
     lines = sorted(random.Random(0).sample(range(len(sources)), min(_EXAMPLES, len(sources))))
     columns = {"source": sources, "reference": text.references[0]}
     columns |= {system.name: list(system.translations) for system in systems if system.name != "source copied"}
     examples = [{name: x[line] for name, x in columns.items()} | {"doubts": found[line].doubts} for line in lines]
     counts = count_doubts(found)
     doubts = {"lines": counts[""], "kinds": {name: counts[name] for name in DOUBTS if counts[name]}}
-    return figures | {"spans": dataclasses.asdict(model.tally), "doubts": doubts, "examples": examples}
+    return figures | {"spans": tally, "doubts": doubts, "examples": examples}
 
 
 def write_report(build: BuildState, scores: dict[str, Any], limits: Verdict) -> None:
@@ -169,8 +184,6 @@ def write_report(build: BuildState, scores: dict[str, Any], limits: Verdict) -> 
         "curves": _curves(rows),
     }
     grade, text = _verdict(limits, scores)
-    if build.plan.greedy_test:
-        text += " To save time, these scores are of greedy search; `evaluate` gives those of beam search."
     if not runs:
         text += " It is the starting model as it was: there was no time to train."
     tips = list(advice(limits, figures, Score.of(scores["overall"]["systems"][0]).chrf, rows.get(state.RUN, [])))
@@ -185,7 +198,8 @@ def _text(folder: Path) -> dict[str, Any]:
     """What was read, and what of it was trained on."""
     corpus = Corpus(folder / state.PREPARED)
     manifest = corpus.manifest
-    row_length = int(Run.open(folder / state.RUN).number("Batching.row_length", MAX_ROW_LENGTH))
+    run = Run.open(folder / state.RUN)
+    row_length = int(run.number("Batching.row_length", MAX_ROW_LENGTH))
     parts = []
     for name, part in manifest["parts"].items():
         kind, _, language = name.partition("_")
@@ -193,6 +207,8 @@ def _text(folder: Path) -> dict[str, Any]:
         if kind != "mono" and (count := len(too_long(corpus.part(kind), row_length))):
             dropped[f"sentences longer than Batching.row_length ({row_length})"] = count
         title = f"{_PARTS[kind]} ({language})" if kind == "mono" else _PARTS[kind]
+        if kind == "backtranslated" and run.origin:  # which never back-translates
+            title = "General sentences, replayed"
         kept = max(0, part["read"] - sum(dropped.values()))
         parts.append({"name": name, "title": title, "read": part["read"], "kept": kept, "dropped": dropped})
     sizes = {x: {"lines": lines, "held_out": x in manifest["held_out"]} for x, lines in manifest["sets"].items()}

@@ -7,6 +7,7 @@ import numpy as np
 from xendec_tf.autobuild.config import BuildConfig
 from xendec_tf.autobuild.state import BACKTRANSLATED, BuildPlan, Stage, Values
 from xendec_tf.core import errors
+from xendec_tf.core.decoding_config import PUBLIC
 from xendec_tf.core.errors import UserError
 from xendec_tf.data.sampler import stored_streams
 from xendec_tf.training import config as gin_config
@@ -14,12 +15,13 @@ from xendec_tf.training.experiment import Experiment
 
 GIN_FILE = "gin/build.gin"
 _OBJECTIVES = "Transformer", "Denoising", "F2"  # a stored name reaches gin only if it is one of these
+_MAY_BE_ZERO = "regularisation", "shortlist", "replay", "public_validation_passes"
 
 
 class _Positive:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            holds = np.size(value) > 0 and (name == "regularisation" or np.min(value) > 0)
+            holds = np.size(value) > 0 and (np.min(value) > 0 or (name in _MAY_BE_ZERO and np.min(value) == 0))
             errors.require(self, name, bool(holds), "above 0")
 
 
@@ -42,6 +44,11 @@ class Planner(_Positive):
     public_updates: int
     public_f2: tuple[int, int]
     public_scoring_share: float
+    public_validation_passes: float
+    trained_layers: tuple[float, float]
+    shortlist: int
+    replay: float
+    adapted_share: float
     warmup: tuple[float, int]
     cooling: float
     validations: int
@@ -63,7 +70,8 @@ class Planner(_Positive):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        errors.require_probability(self, "fitting_share", "validation_share")
+        errors.require_probability(self, "fitting_share", "validation_share", "adapted_share")
+        errors.require(self, "trained_layers", max(self.trained_layers) <= 1, "shares of at most 1")
         errors.require(self, "backtranslation_shares", sum(self.backtranslation_shares) < 1, "below 1 together")
         errors.require(self, "regularisation", self.regularisation[0][0] == 0, "a list that starts at 0 passes")
 
@@ -81,6 +89,7 @@ class Costs(_Positive):
     update: float
     scoring: float
     closing: float
+    closing_factor: float
     least_training: float
 
 
@@ -88,6 +97,7 @@ class Costs(_Positive):
 class Verdict:
     poor: tuple[float, float]
     rough: tuple[float, float]
+    agreement: tuple[float, float]
     few_pairs: int
     few_passes: int
     few_test_lines: int
@@ -112,6 +122,9 @@ class Settings:
         recipe = gin_config.load([GIN_FILE], overrides={"Training.run_dir": ""})
         names = [name.split(".") for name in sorted(recipe.changed())]
         self.recipe = {f"{section}.{name}": getattr(getattr(recipe, section.lower()), name) for section, name in names}
+        if config.origin and config.origin.origin:
+            search = PUBLIC.given(beam_size=PUBLIC.beam_size) if "Decoding.beam_size" in config.stated else PUBLIC
+            self.recipe |= {f"Decoding.{name}": value for name, value in vars(search).items()}
         # What is settled before there is a plan. No default is left that a binding could contradict.
         self.base = self.experiment(self.recipe | {"Model.heads": 1, "Training.keep": 1000, "Training.init_from": ""})
         for part, _ in stored_streams(self.base.training.objective.streams(), self.base.batching):

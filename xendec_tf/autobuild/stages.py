@@ -5,9 +5,10 @@ import importlib.util
 import logging
 import math
 import random
+import tempfile
 from pathlib import Path
 
-from xendec_tf.autobuild import report, state
+from xendec_tf.autobuild import baseline, report, state
 from xendec_tf.autobuild.config import BuildConfig
 from xendec_tf.autobuild.settings import Settings
 from xendec_tf.autobuild.state import BuildState, Figures, Stage
@@ -16,9 +17,10 @@ from xendec_tf.core.errors import UserError
 from xendec_tf.data import prepare
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.raw_corpus import reservoir
+from xendec_tf.data.sampler import too_long
 from xendec_tf.inference import backtranslate
 from xendec_tf.serving import exporter
-from xendec_tf.storage.checkpoints import Checkpoints
+from xendec_tf.storage.checkpoints import OPTIMIZER, Checkpoints, Progress
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text.reader import normalise
 from xendec_tf.training.distributed import Cluster
@@ -57,6 +59,49 @@ def train(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster)
         )
     figures = {"updates": result.step, "ended_by": result.ended_by, "validation_bleu": result.best_bleu}
     return figures if result.finished else None
+
+
+def try_start(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
+    """Comes before training, since its time on this machine says how much to keep back for the end."""
+    found = baseline.translations(settings)
+    build.plan.closing_seconds = settings.costs.closing_factor * found["seconds"] + settings.costs.closing
+    if replayed := found.get(baseline.REPLAYED):
+        training = next(x for x in build.plan.stages if x.kind == state.TRAIN)
+        row_length = settings.stage_experiment(build.plan, training).batching.row_length
+        if 2 * _add_replay(build.path(state.PREPARED), replayed, row_length) < len(replayed):
+            log.warning("no general sentences are replayed: most are too long for a row, or badly translated")
+            build.plan.decisions = [x for x in build.plan.decisions if x.topic != state.REPLAY]
+    return {}
+
+
+def _add_replay(prepared: Path, translations: list[str], row_length: int) -> int:
+    """They take the place of back-translations, as machine-made pairs. Returns how many can be trained on."""
+    corpus = Corpus(prepared)
+    if corpus.part_name("backtranslated") not in corpus.manifest["parts"]:
+        pairs = zip(baseline.general_sentences(baseline.REPLAYED), translations, strict=True)
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".tsv") as table:
+            print(*map("\t".join, pairs), sep="\n", file=table, flush=True)
+            try:
+                corpus = prepare.add_backtranslations(prepared, [table.name], corpus.target_lang)
+            except UserError:  # the filters left nothing
+                return 0
+    part = corpus.part("backtranslated")
+    return part.target.count - len(too_long(part, row_length))
+
+
+def mix(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
+    """Moves the weights back towards the starting model's (Wortsman et al., 2022), as the run's last checkpoint."""
+    run, share = Run.open(build.path(state.RUN)), settings.rules.adapted_share
+    last = run.checkpoints.steps()[-1]
+    if (run.checkpoints.path(last) / OPTIMIZER).exists():  # or else it is the mixture, and the start was then killed
+        start = settings.config.starting_model(run.processor).network().named_weights()
+        # The tables stay as adapted, since they hold all that was learnt of letters which the starting model lacks.
+        mixed = (
+            (name, (x if name.startswith("tables/") else share * x + (1 - share) * start[name]).numpy())
+            for name, x in run.network().named_weights().items()
+        )
+        run.checkpoints.save(Progress(last + 1), mixed, None)
+    return {}
 
 
 def convert(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
@@ -98,6 +143,7 @@ def _sample_mono(config: BuildConfig, count: int, path: Path) -> None:
 
 
 KINDS = {state.TRAIN: train, state.COOL: train, state.CONVERT: convert, state.BACKTRANSLATE: translate_back}
+KINDS |= {state.START: try_start, state.MIX: mix}
 ON_EVERY_WORKER = state.TRAIN, state.COOL  # the chief alone runs the others
 
 
@@ -114,6 +160,6 @@ def ship(settings: Settings, build: BuildState) -> None:
         exporter.export(runs, build.path(state.EXPORT), glossary=glossary)
         build.charge(state.EXPORT)
     build.doing = report.TESTING
-    scores = report.score_test_set(settings.config, build.plan.greedy_test)
+    scores = report.score_test_set(settings)
     build.charge(report.TESTING)
     report.write_report(build, scores, settings.verdict)

@@ -15,13 +15,16 @@ from xendec_tf.storage import export_folder
 from xendec_tf.storage.checkpoints import Checkpoints
 from xendec_tf.storage.run_folder import same_start
 
-FORMAT = 2
+FORMAT = 3
 DESCRIPTION, PAGE, FIGURES = "build.json", "report.html", "report.json"
 PREPARED, BOTH_WAYS, BACKTRANSLATED, RUN, EXPORT = "prepared", "both_ways", "backtranslated", "run", "export"
 CTRANSLATE_EXPORT = "export_ctranslate2"
+BASELINE = "baseline.json"
+REPLAY = "general text"  # the topic of a decision
 TRAIN, COOL, BACKTRANSLATE, CONVERT = "train", "cool", "backtranslate", "convert"  # the kinds of stage
+START, MIX = "start", "mix"  # two more, which are their stages' names too
 
-_WRITES = PREPARED, f"{BOTH_WAYS}*", f"{BACKTRANSLATED}*", RUN, EXPORT, CTRANSLATE_EXPORT, PAGE, FIGURES
+_WRITES = PREPARED, f"{BOTH_WAYS}*", f"{BACKTRANSLATED}*", RUN, EXPORT, CTRANSLATE_EXPORT, BASELINE, PAGE, FIGURES
 BUILD = files.FolderKind("build folder", "--output_dir", DESCRIPTION, ("order", "plan"), _WRITES)
 
 Values = dict[str, Any]  # by the name of a gin parameter. The objective is given by its name
@@ -53,7 +56,6 @@ class BuildPlan:
     decisions: list[Decision]
     stages: list[Stage]
     closing_seconds: float  # kept back for the export and the report
-    greedy_test: bool = False  # whether the report does without beam search, to save time
 
     @property
     def gin(self) -> Values:
