@@ -47,6 +47,8 @@ class Builder:
             log.info("%s is finished; nothing is changed", self._folder)
             return True
         hardware.configure()
+        if (start := self._config.origin) and start.origin:
+            log.info("Starting from %s", start.origin)  # with its licence
         with join(self._settings.base.hardware) as cluster, contextlib.ExitStack() as stack:
             if cluster.is_chief:
                 busy = f"another build is using {self._folder}; stop it, or name another --output_dir"
