@@ -215,3 +215,43 @@ def test_the_checks_catch_seeded_faults_and_seldom_doubt_a_human(outside_data, n
 def test_the_examples_in_the_docstrings(module):
     failed, tried = doctest.testmod(module)
     assert tried and not failed
+
+
+class Recording(Scripted):
+    """Gives the same `finds` for any source: texts, each with its log-probability a piece."""
+
+    def __init__(self, finds):
+        super().__init__(None)
+        self.finds, self.widths = finds, []
+
+    def search(self, sources, width):
+        self.widths.append(width)
+        spelt = [(VOCABULARY.encode([text])[0].tolist(), x) for text, x in self.finds.items()]
+        return [[Candidate(ids[:-1], x * len(ids) / RUN.decoding.penalty(len(ids))) for ids, x in spelt]] * len(sources)
+
+
+def quick(engine, **given):
+    decoding = dataclasses.replace(RUN.decoding, beam_size=4, quick=True).given(**given)
+    return Translator(dataclasses.replace(RUN, decoding=decoding, processor=TextProcessor()), engine)
+
+
+def test_quick_search_prefers_a_whole_translation_unless_it_is_far_less_likely_or_loops():
+    source, short, whole = "Open the red door slowly", "Öffne die Tür langsam", "Öffne die rote Tür langsam"
+    assert quick(Recording({short: -0.3, whole: -0.35})).translate([source, ""]) == [whole, ""]
+    assert quick(Recording({short: -0.3, whole: -0.35}), beam_size=2).translate([source]) == [short]
+    assert quick(Recording({short: -0.3, whole: -0.6})).translate([source]) == [short]
+    assert quick(Recording({"Öffne langsam langsam langsam": -0.1, short: -0.6})).translate([source]) == [short]
+
+
+def test_a_given_beam_an_n_best_list_and_a_fixed_beam_are_not_narrowed():
+    def widths(ask, widest=Engine.widest_beam, **given):
+        engine = Recording({"Tür": -0.1})
+        engine.widest_beam = widest
+        ask(quick(engine, **given))
+        return engine.widths
+
+    for beam_size in (1, 4):
+        assert widths(lambda x: x.translate(["door"]), beam_size=beam_size) == [beam_size]
+    assert widths(lambda x: x.translate(["door"]), max_length=99) == [2]
+    assert widths(lambda x: x.n_best(["door"], 3)) == [4]
+    assert widths(lambda x: x.translate(["door"]), widest=4) == [4]

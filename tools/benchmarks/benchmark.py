@@ -34,14 +34,11 @@ JOBS = {
     "pipeline": ("ours", "time_pipeline.py"),
     "opennmt_beam": ("opennmt", f"peers/time_opennmt_tf.py {BASE} --search"),
     "beam": ("ours", f"time_translation.py {BASE}"),
-    "saved_model": ("ours", f"time_translation.py {BASE} --engine saved_model"),
-    "int8": ("ours", f"time_translation.py {BASE} --engine int8"),
     "accumulate_1": ("ours", f"time_step.py {MIDDLE} --batch 32 --steps 5"),
     "accumulate_10": ("ours", f"time_step.py {MIDDLE} --batch 32 --steps 4 --accumulation 10"),
     "lines_1": ("ours", f"time_translation.py {MIDDLE} --lines 128"),
     "lines_10": ("ours", f"time_translation.py {MIDDLE} --lines 1280"),
     "start": ("ours", "time_start.py"),
-    "answers": ("ours", "time_answers.py --run_dir RUN --input INPUT"),
 }
 for precision, flag in (("float32", ""), ("bfloat16", "--bfloat16")):
     JOBS |= {
@@ -69,15 +66,8 @@ def against_pytorch(precision: str) -> Callable[[Turn], float]:
     return lambda turn: min(ratio(turn) for ratio in ratios)
 
 
-def answers(figure: str) -> Callable[[Turn], float]:
-    return lambda turn: turn["answers"][figure]
-
-
 ROWS: dict[str, Callable[[Turn], float]] = {
     "Seconds to the demo's first update": lambda turn: turn["start"]["seconds"],
-    "Seconds to the first answer from a run": answers("seconds_first_run"),
-    "Seconds to the first answer from CTranslate2": answers("seconds_first_ctranslate2"),
-    "Sentences a second through --export_dir, over bare CTranslate2's": answers("ctranslate2_speed_over_bare"),
     "Small plain step in float32: speed against PyTorch's": against_pytorch("float32"),
     "Small plain step in bfloat16: speed against PyTorch's": against_pytorch("bfloat16"),
     "F2 step, ours in bfloat16: speed against Lingvo's": ratio_of("lingvo_f2", "f2_bfloat16"),
@@ -89,7 +79,6 @@ ROWS: dict[str, Callable[[Turn], float]] = {
     "Share of positions that hold real tokens": lambda turn: turn["pipeline"]["fill"],
     "Tokens a second: the pipeline over the step": ratio_of("pipeline", F2, "parallel_tokens_per_second"),
     "Beam-4 translation: speed against OpenNMT-tf's": ratio_of("opennmt_beam", "beam"),
-    "int8 CTranslate2: speed against our SavedModel's": ratio_of("saved_model", "int8"),
     "Ten times the accumulation: time": ratio_of("accumulate_10", "accumulate_1"),
     "Ten times the accumulation: memory": ratio_of("accumulate_10", "accumulate_1", "peak_rss_mb"),
     "Ten times the lines: time": ratio_of("lines_10", "lines_1"),
@@ -117,8 +106,6 @@ def table(turns: list[Turn]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, metavar="DIR", help="holds the environments lingvo/, opennmt/, pytorch/")
-    parser.add_argument("--run", type=Path, metavar="DIR", help="a run to translate with")
-    parser.add_argument("--input", type=Path, metavar="FILE", help="some thousand sentences for it")
     parser.add_argument("--turns", type=int, default=3)
     suited = [name for name in JOBS if HAS_BFLOAT16 or "bfloat16" not in name]
     parser.add_argument("--jobs", nargs="+", choices=list(JOBS), default=suited, metavar="JOB")
@@ -129,16 +116,15 @@ def main() -> None:
         for name in flags.jobs:
             owner, line = JOBS[name]
             python = Path(sys.executable) if owner == "ours" else (flags.peers or TOOLS) / owner / "bin/python"
-            paths = {key: getattr(flags, key.lower()) for key in ("RUN", "INPUT") if key in line}
-            if python.exists() and all(paths.values()):
-                script, *arguments = (str(paths[word].resolve()) if word in paths else word for word in line.split())
+            if python.exists():
+                script, *arguments = line.split()
                 done = subprocess.run([python, TOOLS / script, *arguments], capture_output=True, text=True)
                 if done.returncode:
                     sys.exit(f"{name} failed:\n{done.stderr[-2000:]}")
                 turn[name] = json.loads(done.stdout.splitlines()[-1])
             print(
                 name,
-                json.dumps(turn.get(name, "skipped: its peer or its files are not given")),
+                json.dumps(turn.get(name, "skipped: its peer is not given")),
                 file=sys.stderr,
                 flush=True,
             )

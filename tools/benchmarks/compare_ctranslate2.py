@@ -6,6 +6,7 @@ Needs an idle machine. Make the peer with `ct2-transformers-converter --quantiza
 import argparse
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import ctranslate2
@@ -36,7 +37,10 @@ def main() -> None:
         results = model.translate_batch(pieces, beam_size=2, max_batch_size=flags.batch_tokens, batch_type="tokens")
         return [tokeniser.decode(result.hypotheses[0]) for result in results]
 
-    systems = {"xendec_tf": Translator.load(flags.export).translate, "CTranslate2": peer}
+    systems: dict[str, Callable[[list[str]], list[str]]] = {
+        "xendec_tf": Translator.load(flags.export).translate,
+        "CTranslate2": peer,
+    }
     for translate in systems.values():
         translate(sources[:50])
     for _ in range(flags.turns):

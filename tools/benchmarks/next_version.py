@@ -32,14 +32,18 @@ def entries(folder: pathlib.Path) -> dict[str, polib.POEntry]:
     return found
 
 
+def template(wanted: list[polib.POEntry]) -> polib.POFile:
+    empty = polib.POFile()
+    empty.metadata = {"Content-Type": "text/plain; charset=UTF-8"}
+    empty.extend(polib.POEntry(msgid=x.msgid, msgctxt=x.msgctxt, flags=x.flags) for x in wanted)
+    return empty
+
+
 def fill(model: pathlib.Path, wanted: list[polib.POEntry], *flags: str) -> list[str]:
     """An entry that is left empty counts as its source."""
-    template = polib.POFile()
-    template.metadata = {"Content-Type": "text/plain; charset=UTF-8"}
-    template.extend(polib.POEntry(msgid=x.msgid, msgctxt=x.msgctxt, flags=x.flags) for x in wanted)
     kind = "run_dir" if (model / "run.json").exists() else "export_dir"
     with tempfile.TemporaryDirectory() as folder:
-        template.save(f"{folder}/new.pot")
+        template(wanted).save(f"{folder}/new.pot")
         files = f"--input={folder}/new.pot", f"--output={folder}/new.po"
         done = subprocess.run(
             [sys.executable, "-m", "xendec_tf.translate", f"--{kind}={model}", *files, *flags],

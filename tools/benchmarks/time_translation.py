@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import functools
 import string
 import sys
 import tempfile
@@ -17,22 +16,19 @@ from tools.benchmarks.peers import timing
 from xendec_tf import cli
 from xendec_tf.core.batch import EOS
 from xendec_tf.text.processor import TextProcessor
-from xendec_tf.text.reader import chunks
 from xendec_tf.text.vocabulary import Vocabulary
 
 BATCH = timing.SEARCH_BATCH
 
 
-def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder: Path) -> Callable[[list[str]], object]:
+def engine(flags: argparse.Namespace, vocabulary: Vocabulary, folder: Path) -> Callable[[list[str]], object]:
     cli.import_tensorflow()
-    import tensorflow as tf
 
     from xendec_tf.core.decoding_config import Decoding
     from xendec_tf.inference.translator import Translator
     from xendec_tf.layers.config import Model
     from xendec_tf.layers.transformer import blank_network
     from xendec_tf.layers.weights import initialise
-    from xendec_tf.serving import ctranslate, exporter, saved_model
     from xendec_tf.storage.run_folder import Run
 
     model = Model(flags.layers, flags.d_model, flags.ffn, flags.heads)
@@ -43,18 +39,11 @@ def engine(name: str, flags: argparse.Namespace, vocabulary: Vocabulary, folder:
     network = blank_network(model, vocabulary.size)
     initialise(network.named_weights(), 0)
     network.output_bias[EOS].assign(-100.0)  # so that only the length cap ends a sentence
-    if name == "translator":
-        return Translator(run, network).translate
-    if name == "saved_model":
-        loaded = tf.saved_model.load(str(exporter.publish(run, [network], folder, saved_model.write)))
-        return lambda lines: [loaded.signatures["serving_default"](text=tf.constant(x)) for x in chunks(lines, BATCH)]
-    write = functools.partial(ctranslate.write, quantization=name)
-    return Translator.load(exporter.publish(run, [network], folder, write)).translate
+    return Translator(run, network).translate
 
 
 def main() -> None:
     parser = timing.sized_parser(__doc__, timing.SEARCH_SIZES)
-    parser.add_argument("--engine", choices=["translator", "saved_model", "float32", "int8"], default="translator")
     flags = parser.parse_args()
 
     random = np.random.default_rng(0)
@@ -64,7 +53,7 @@ def main() -> None:
     single = [word for word, length in zip(single, vocabulary.encode(single)[1], strict=True) if length == 2]
     lines = [" ".join(row) for row in random.choice(single, (flags.lines, flags.length - 1))]
     with tempfile.TemporaryDirectory() as folder:
-        translate = engine(flags.engine, flags, vocabulary, Path(folder))
+        translate = engine(flags, vocabulary, Path(folder))
         translate(lines[:BATCH])
         timing.report(seconds=timing.seconds(lambda: translate(lines)))
 

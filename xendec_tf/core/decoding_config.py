@@ -19,7 +19,7 @@ class Decoding:
     output_margin: int = 10
     batch_tokens: int = 4096
     allow_unknown: bool = False
-    quick: bool = False  # greedy search first, and a narrow beam where that is in doubt
+    quick: bool = False  # the best translation is sought with a beam of 2, among an int8 export's shortlist
 
     def __post_init__(self) -> None:
         errors.require(self, "beam_size", 1 <= self.beam_size <= MAX_BEAM, f"1 to {MAX_BEAM}")

@@ -67,7 +67,7 @@ class CTranslateEngine(Engine):
             beam_size=width,
             num_hypotheses=width,
             length_penalty=0,
-            return_scores=width > 1 or self._decoding.quick,
+            return_scores=width > 1,
             use_vmap=bool(self._shortlist),
             suppress_sequences=self._banned,
             min_decoding_length=self._forced + 1,

@@ -34,7 +34,6 @@ log = logging.getLogger(__name__)
 
 _BEAM_TO_FIT = 12  # the translations among which one is sought that is within an entry's limit
 _NARROW_BEAM = 2
-_SURE = -0.47  # the least promise that needs no beam. A fifth of t5-small's German for newstest2013 falls below it
 _STAND_IN = re.compile(STAND_IN)
 _ONE = re.compile(r"(?<!\d)1(?!\d)")
 _HALF_DAY = re.compile(rf"(?<=[1{series(NUMBER)}])(?: o['’]clock)? ?[ap](?:m\b|\.m\b(?:\.(?=.))?)", re.IGNORECASE)
@@ -87,8 +86,8 @@ class Pipeline:
         self.tally = SpanCounts()
         self._codec = Codec(run.vocabulary)
         self._protects = run.processor.protection is not None
-        self._is_quick = run.decoding.quick and run.decoding.beam_size > 1 and self.engine.widest_beam == MAX_BEAM
-        self._width = _NARROW_BEAM if self._is_quick else run.decoding.beam_size
+        has_any_beam = self.engine.widest_beam == MAX_BEAM  # a SavedModel has the one that it was exported with
+        self._is_quick = run.decoding.quick and run.decoding.beam_size > 1 and has_any_beam
         pair = run.source_lang, run.target_lang
         self._reads_24_hours = self._protects and run.vocabulary.one_way and numbers.has_24_hours(pair)
         self._checks = Checks(pair, run.vocabulary.known_pieces(source=True))
@@ -133,9 +132,11 @@ class Pipeline:
         self.engine.check_beam(width)
         segments, sources = self._split(requests, first_line)
         if n == 1 and self._is_quick:
-            outputs = self._checked(sources, self._search_quickly(sources), self._width, n)
+            width = _NARROW_BEAM
+            found = list(map(self._by_promise, sources, self._search(sources, width)))
         else:
-            outputs = self._checked(sources, self._search(sources, width), width, n)
+            found = self._search(sources, width)
+        outputs = self._checked(sources, found, width, n)
         if scored and self.engine.scores_roughly:
             outputs = self._rescored(outputs)
         return self._join(requests, segments, self._with_tags(sources, outputs), tally)
@@ -158,20 +159,14 @@ class Pipeline:
     def _search(self, sources: Sequence[_Source], width: int) -> list[Iterator[_Output]]:
         return self._decode(sources, lambda ids, _: self.engine.search(ids, width), width)
 
-    def _search_quickly(self, sources: Sequence[_Source]) -> list[Iterator[_Output]]:
-        """Greedy search, and then a narrow beam for what is in doubt. All that was found is ranked by its promise."""
-        found = [[next(each)] for each in self._search(sources, 1)]
-        unsure = [i for i, (x,) in enumerate(found) if x.doubts or self._promise(sources[i], x) < _SURE]
-        for index, beam in zip(unsure, self._search([sources[i] for i in unsure], self._width), strict=True):
-            promise = functools.partial(self._promise, sources[index])
-            found[index] = sorted([*beam, *found[index]], key=promise, reverse=True)
-        return list(map(iter, found))
-
-    def _promise(self, source: _Source, output: _Output) -> float:
+    def _by_promise(self, source: _Source, outputs: Iterator[_Output]) -> Iterator[_Output]:
         """A loop is likely and worthless. A short translation must be likelier, as it may skip the hard part."""
-        if "repetition" in output.doubts:
-            return -math.inf
-        return self._per_piece(output) + math.log(self._checks.fullness(source.text, output.text))
+
+        def promise(output: _Output) -> tuple[bool, float]:
+            fullness = self._checks.fullness(source.text, output.text)
+            return "repetition" not in output.doubts, self._per_piece(output) + math.log(fullness)
+
+        return iter(sorted(outputs, key=promise, reverse=True))
 
     def _decode(self, sources: Sequence[_Source], search: _Search, width: int) -> list[Iterator[_Output]]:
         """For each source, its translations from the best to the worst. Each is spelt and checked on demand."""
@@ -261,7 +256,8 @@ class Pipeline:
         """Asks the model what `tag_alignment` needs to know, about all sentences at once."""
         tagged = [(source, source.tagged, each) for source, each in zip(sources, outputs, strict=True) if source.tagged]
         marked = [[source._replace(text=x) for x in sentence.marked_texts()] for source, sentence, _ in tagged]
-        alone = _in_groups(functools.partial(self._search, width=self._width), marked)
+        width = _NARROW_BEAM if self._is_quick else self.run.decoding.beam_size
+        alone = _in_groups(functools.partial(self._search, width=width), marked)
 
         # Each output is scored given its whole sentence, and given that without each element.
         cases, pairs = [], []

@@ -29,16 +29,17 @@ def write(run: Run, table: np.ndarray, folder: Path) -> None:
     vocabulary = run.vocabulary
     pieces = vocabulary.pieces(range(vocabulary.size))
     known = vocabulary.known_pieces(source=False)
-    kept = np.array([piece in known for piece in pieces])
+    kept = np.array([piece in known for piece in pieces])  # Marian's target tokeniser has only some of them
     prefixes = {target: vocabulary.towards((source, target)).prefix for source, target in run.directions}
     if kept.mean() > _MOST_KEPT and len(prefixes) <= _MOST_TARGETS and not vocabulary.forces_target:
+        try:
+            trained = _trained_on(run)
+        except UserError as error:
+            log.warning("this export searches all word pieces, which is slower: %s", error)
+            return
         languages = [_like(_written(vocabulary, prefix, folder), table) for prefix in prefixes.values()]
         kept &= np.any(languages, axis=0) | np.array([not _is_wordlike(piece) for piece in pieces])
-    try:
-        kept[_trained_on(run)] = True
-    except UserError as error:
-        log.warning("this export searches all word pieces, which is slower, since %s", error)
-        return
+        kept[trained] = True
     if kept.mean() > _MOST_KEPT:
         return
     listed = [(piece, keep) for piece, keep in zip(pieces, kept, strict=True) if piece.split() == [piece]]
