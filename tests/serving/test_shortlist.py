@@ -41,7 +41,7 @@ def t5(tmp_path_factory):
 def test_each_target_keeps_its_words_and_other_languages_go(t5):
     kept = always(t5[1])
     assert {"▁Regierung", "▁vielleicht", "keit", "▁gouvernement", "▁toujours", "<0xE7>", "7", "?"} <= kept
-    assert not {"▁because", "▁thoughtful"} & kept and len(kept) < 22_000
+    assert not {"▁thoughtful", "▁neighborhood"} & kept and len(kept) < 22_000
 
 
 @pytest.mark.parametrize("target", ["de", "fr"])
