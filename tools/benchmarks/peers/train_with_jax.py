@@ -42,6 +42,7 @@ def main():
         for number, rate in enumerate(plan["rates"]):
             rows = sampler.plan(cursor, plan["rows"])
             batch, cursor = jax.tree.leaves(sampler.batch(rows, 0, plan["rows"])), rows.end
+            jax.block_until_ready(values)  # each update that is waiting to run holds its own working memory
             results = update(*batch, np.float32(number), np.float32(rate), *values.values())
             values.update(zip(updated, results, strict=True))
         np.savez(f"{flags.output}_{seed}.npz", **{name: values[n] for n, name in names.items() if name})
