@@ -43,13 +43,12 @@ def repair(model: ModelCalls, jobs: Sequence[NearMatch]) -> list[str | None]:
     found: dict[NearMatch, str | None] = {job: job.human for job in copied if not edits(*job.sources())}
 
     left = [job for job in dict.fromkeys(copied) if job not in found and _shared(*job.sources()) > _SHARED]
-    humans = _weigh(model, left, [job.human for job in left])
-    owns = _weigh(model, left, [job.own for job in left])
-    found |= {job: _transplant(job, humans[job], owns[job]) for job in left}
+    weighed = _weigh(model, left)
+    found |= {job: _transplant(job, *weighed[job]) for job in left}
 
     left = [job for job in left if found[job] is None]
     bases = model.translate([dataclasses.replace(job.request, text=job.old_source, limit=None) for job in left])
-    found |= {job: _merge(job, split(base), humans[job], owns[job]) for job, base in zip(left, bases, strict=True)}
+    found |= {job: _merge(job, split(base), *weighed[job]) for job, base in zip(left, bases, strict=True)}
 
     texts = [found.get(job) for job in copied]
     return [text if text and _follows_literals(job, text) else None for job, text in zip(jobs, texts, strict=True)]
@@ -60,10 +59,15 @@ def _shared(old: list[Token], new: list[Token]) -> float:
     return 2 * common / sum(len(token.text) for token in old + new)
 
 
-def _weigh(model: ModelCalls, jobs: list[NearMatch], texts: list[str]) -> dict[NearMatch, Weighed]:
-    from_new = model.score([job.request.text for job in jobs], texts)
-    from_old = model.score([job.old_source for job in jobs], texts)
-    return dict(zip(jobs, map(Weighed.of, map(split, texts), from_new, from_old), strict=True))
+def _weigh(model: ModelCalls, jobs: list[NearMatch]) -> dict[NearMatch, tuple[Weighed, Weighed]]:
+    """The human's translation and the model's. One call scores all, so that its batches are full."""
+    pairs = [(source, text) for x in jobs for source in (x.request.text, x.old_source) for text in (x.human, x.own)]
+    scored = dict(zip(pairs, model.score([x for x, _ in pairs], [x for _, x in pairs]), strict=True))
+
+    def weighed(job: NearMatch, text: str) -> Weighed:
+        return Weighed.of(split(text), scored[job.request.text, text], scored[job.old_source, text])
+
+    return {job: (weighed(job, job.human), weighed(job, job.own)) for job in jobs}
 
 
 def _transplant(job: NearMatch, human: Weighed, own: Weighed) -> str | None:
