@@ -33,7 +33,8 @@ SPANS = {
 NOT_PROSE = r"\S*(?:--|/|@|\$)\S*|<[^<>]*>|`[^`]*`|\{[^{}]*\}"  # a word in an option, a path or a tag is no term
 TERMS = 200
 CHECKS = "glossary", "capitals"
-STEPS = {"_split": "masking", "_join": "masking", "_checked": "checks and further tries", "_with_tags": "placing tags"}
+STEPS = {"_split": "masking", "_join": "masking", "_with_tags": "placing tags"}
+STEPS |= dict.fromkeys(("_by_promise", "_checked"), "checks and further tries")
 
 
 def chrf(translations: list[str], references: list[str], lowercase: bool = False) -> float:
