@@ -20,6 +20,8 @@ from xendec_tf.evaluation import sets
 from xendec_tf.inference.translator import Translator
 from xendec_tf.serving import ctranslate, exporter
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text import languages
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.reader import read_lines
 
 FORMAT = 1
@@ -31,31 +33,37 @@ def general_sentences(use: str) -> list[str]:
 
 
 def translations(settings: Settings) -> dict[str, Any]:
-    """By "test", `MEASURED` and `REPLAYED`, with the "seconds" that they took. They are made once, and stored."""
+    """By each direction's label: "test", `MEASURED` and `REPLAYED`; and "seconds". They are made once, and stored."""
     config, began = settings.config, time.monotonic()
     path, prepared = config.output_dir / state.BASELINE, config.output_dir / state.PREPARED
     asked = repr((settings.base.decoding, config.terms()))
     if path.exists() and (stored := files.read_json(path, FORMAT))["asked"] == asked:
         return stored
-    start = dataclasses.replace(config.starting_model(Corpus(prepared).processor), decoding=settings.base.decoding)
-    text = sets.from_prepared(prepared, (config.source_lang, config.target_lang))
+    start = dataclasses.replace(config.starting_model(), decoding=settings.base.decoding)
+    corpus, terms = Corpus(prepared), config.terms()
+    found: dict[str, Any] = {"format": FORMAT, "asked": asked}
     with tempfile.TemporaryDirectory() as folder:
-        translator = _as_it_would_ship(start, Path(folder))
-        found: dict[str, Any] = {"format": FORMAT, "asked": asked}
-        found["test"] = translator.translate(text.sources or [], glossary=config.glossary, catalogue=text.catalogue)
-        if config.reads_english:
-            found[MEASURED] = translator.translate(general_sentences(MEASURED), glossary=config.glossary)
+        translators = _as_it_would_ship(start, Path(folder))
+        known = [x for x in translators if languages.same(x[0], "en") and x not in config.new_directions]
+        for direction, translator in translators.items():
+            own = found[languages.label(direction)] = {}
+            if corpus.towards(*direction).manifest["sets"]:
+                text = sets.from_prepared(prepared, direction)
+                sources = text.sources or []
+                own["test"] = translator.translate(sources, glossary=terms[direction], catalogue=text.catalogue)
+            if direction in known:
+                own[MEASURED] = translator.translate(general_sentences(MEASURED), glossary=terms[direction])
         found["seconds"] = time.monotonic() - began  # about what the adapted model's turn will take
-        if config.reads_english and config.refines_public and settings.rules.replay:
-            found[REPLAYED] = translator.translate(general_sentences(REPLAYED))
+        for direction in known if config.refines_public and settings.rules.replay else ():
+            found[languages.label(direction)][REPLAYED] = translators[direction].translate(general_sentences(REPLAYED))
     files.write_json(path, found)
     return found
 
 
-def _as_it_would_ship(run: Run, folder: Path) -> Translator:
+def _as_it_would_ship(run: Run, folder: Path) -> dict[Direction, Translator]:
     network = run.network()
     try:
         write = functools.partial(ctranslate.write, quantization="int8")
-        return Translator.load(exporter.publish(run, [network], folder, write))
+        return Translator.load_all(exporter.publish(run, [network], folder, write))
     except UserError:  # CTranslate2 is not installed, or this network is not one of its own
-        return Translator(run, network)
+        return Translator.of_each_direction(run, network)

@@ -84,8 +84,10 @@ class Builder:
         """Refuses flags that would spoil an earlier start's work, and a folder that lost some of it."""
         folder = self._folder
         conflicts = earlier.conflicts(self._state.flags) if earlier else []
-        if earlier and earlier.exports and Export.open(earlier.exports[0]).glossary != self._config.terms():
-            conflicts.append("it was exported with another --glossary")
+        if earlier and earlier.exports:
+            export = Export.open(earlier.exports[0])
+            if [export.towards(*x).glossary for x in export.directions] != list(self._config.terms().values()):
+                conflicts.append("it was exported with another --glossary")
         if prepared := is_prepared(folder / state.PREPARED):
             corpus = Corpus(folder / state.PREPARED)
             provenance = prepare.Provenance(self._settings.base.data, self._config.inputs.paths())

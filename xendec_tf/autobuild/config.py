@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from xendec_tf import formats
 from xendec_tf.autobuild import state
 from xendec_tf.core.errors import UserError
 from xendec_tf.core.files import check_folder, owns
 from xendec_tf.data.config import PATH_LISTS, Data, Files
+from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.raw_corpus import Inputs
-from xendec_tf.placeholders.glossary import Glossary
+from xendec_tf.inference.translator import read_glossaries
 from xendec_tf.storage.run_folder import PublicRun, Run, open_start
 from xendec_tf.text import languages
+from xendec_tf.text.languages import Direction
 from xendec_tf.text.processor import Protection, TextProcessor
 
 # These do not change what is learnt, so they may change at any time.
@@ -66,8 +67,7 @@ class BuildConfig:
         self.terms()
         if (origin := self.origin) and not isinstance(origin, PublicRun):
             origin.checkpoints.newest_whole(origin.checkpoints.progress)
-            sources_fit = languages.compatible(origin.source_lang, self.source_lang, any_region=True)
-            if not (sources_fit and languages.compatible(origin.target_lang, self.target_lang)):
+            if self.new_directions and len(self.directions) == len(origin.directions) == 1:
                 raise UserError(
                     f"{origin.folder} translates {origin.source_lang} to {origin.target_lang}, not {self.source_lang} "
                     f"to {self.target_lang}; give --init_from a model of these languages, or leave it out"
@@ -75,7 +75,24 @@ class BuildConfig:
 
     @functools.cached_property
     def inputs(self) -> Inputs:
-        return Inputs.find(self.files, Data(source_lang=self.source_lang, target_lang=self.target_lang))
+        data = Data(source_lang=self.source_lang, target_lang=self.target_lang, vocabulary_from=self.init_from or "")
+        return Inputs.find(self.files, data)
+
+    @property
+    def directions(self) -> list[Direction]:
+        return languages.directions(self.source_lang, self.target_lang)
+
+    @property
+    def is_multilingual(self) -> bool:
+        return "," in self.source_lang + self.target_lang
+
+    @property
+    def new_directions(self) -> list[Direction]:
+        """Those that `origin` never had."""
+        origin = self.origin
+        if isinstance(origin, PublicRun):
+            return [x for x in self.directions if languages.fitting(origin.public.new_directions, *x)]
+        return [x for x in self.directions if origin and not languages.fitting(origin.directions, *x)]
 
     @property
     def stated(self) -> set[str]:
@@ -96,27 +113,30 @@ class BuildConfig:
     @property
     def reads_english(self) -> bool:
         """The general sentences are in English alone."""
-        return "," not in self.source_lang + self.target_lang and languages.same(self.source_lang, "en")
+        return any(languages.same(source, "en") for source, _ in self.directions)
 
     @property
     def refines_public(self) -> bool:
         """Whether `origin` is or comes from a public model, and has no direction to learn anew."""
-        origin = self.origin
-        return bool(origin and origin.origin) and not (isinstance(origin, PublicRun) and origin.public.new_directions)
+        return bool(self.origin and self.origin.origin) and not self.new_directions
 
-    def starting_model(self, processor: TextProcessor) -> Run:
-        """`origin`, of which a public model is converted for the corpus as that was prepared."""
+    def starting_model(self) -> Run:
+        """`origin` in this build's directions. A public model is converted for the corpus as that was prepared."""
         assert self.origin
-        return open_start(self.origin.name, self.source_lang, self.target_lang, processor)
+        corpus = Corpus(self.output_dir / state.PREPARED)
+        start = open_start(self.origin.name, self.source_lang, self.target_lang, corpus.processor)
+        return dataclasses.replace(
+            start, vocabulary=corpus.vocabulary, source_lang=self.source_lang, target_lang=self.target_lang
+        )
 
     @property
     def files(self) -> Files:
         paths = {name: tuple(map(os.path.abspath, getattr(self, name))) for name in PATH_LISTS}
         return Files(**paths, weights=tuple(self.weights), columns=self.columns)
 
-    def terms(self) -> dict[str, str]:
-        languages = self.source_lang, self.target_lang
-        return Glossary(formats.read_terms(self.glossary, languages)).terms if self.glossary else {}
+    def terms(self) -> dict[Direction, dict[str, str]]:
+        found = read_glossaries(self.glossary, self.directions)
+        return {direction: found.get(direction, {}) for direction in self.directions}
 
     def corpus_values(self) -> state.Values:
         """The gin parameters that name the corpus. Text is processed as it was for the model that is adapted."""

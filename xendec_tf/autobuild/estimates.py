@@ -19,6 +19,7 @@ from xendec_tf.objectives.plain import Plain
 from xendec_tf.text.reader import chunks
 from xendec_tf.text.vocabulary import cores
 from xendec_tf.training import cost, hardware
+from xendec_tf.training.chief import VALIDATED_LINES
 
 _BLOCK_LINES = 20_000
 _PROBE_SECONDS = 0.25
@@ -63,8 +64,10 @@ def count_files(settings: Settings) -> CorpusStatistics:
     pairs = count(inputs.train, data.skip_invalid)
     held_out = Amount(held := held_out_size(pairs.lines), held * pairs.pieces // max(1, pairs.lines))
     dev, test = (count(inputs.sets[name], False) if name in inputs.sets else held_out for name in ("dev", "test"))
-    texts = {language: count([group], data.skip_invalid) for language, group in inputs.mono.items()}
-    mono, source_mono = (texts.get(language, Amount()) for language in (data.target_lang, data.source_lang))
+    texts = [[own for code, own in inputs.mono.items() if (code == data.source_lang) == side] for side in (False, True)]
+    mono, source_mono = (count(groups, data.skip_invalid) for groups in texts)
+    if data.is_multilingual and dev.lines > VALIDATED_LINES:
+        dev = Amount(VALIDATED_LINES, dev.pieces * VALIDATED_LINES // dev.lines)
     length = _covering(np.bincount(list(lengths), list(lengths.values()), 1), settings)
     return CorpusStatistics(pairs, mono, source_mono, dev, test, length, len(characters))
 
@@ -168,8 +171,9 @@ class Estimate:
         self.parameters = update.parameters
 
         # To export and test. A public model's int8 export searches about as fast as its run does greedily.
+        targets = len({target for _, target in config.directions})
         testing = self.scoring_seconds(text.test, 1 if self.public else base.decoding.beam_size)
-        self.closing_seconds = costs.closing * speed.slowness + (2 if self.adapting else 1) * testing
+        self.closing_seconds = costs.closing * targets * speed.slowness + (2 if self.adapting else 1) * testing
 
         seconds = 3600 * rules.untimed_hours if self.seconds is None else self.seconds - self.closing_seconds
         position_seconds = update.flops(1) / self.row_length / (training_share * speed.flops)

@@ -4,12 +4,13 @@ import dataclasses
 import itertools
 import math
 
-from xendec_tf.autobuild import state
+from xendec_tf.autobuild import pivoting, state
 from xendec_tf.autobuild.estimates import Amount, CorpusStatistics, Estimate, Situation, Speed, preparing_seconds
 from xendec_tf.autobuild.settings import Settings
 from xendec_tf.autobuild.state import BACKTRANSLATED, BOTH_WAYS, RUN, BuildPlan, Decision, Stage, Values
 from xendec_tf.layers.config import Model
 from xendec_tf.layers.positions import RELATIVE
+from xendec_tf.text import languages
 
 _SIZE = "layers", "decoder_layers", "width", "ffn_width", "heads"  # a row of `Planner.sizes`, before its vocabulary
 
@@ -43,7 +44,7 @@ def choose_size(situation: Situation) -> tuple[Estimate, Decision]:
 
 def make_plan(situation: Situation) -> BuildPlan:
     estimate, model = choose_size(situation)
-    decisions = [*_circumstances(estimate), model]
+    decisions = [*_circumstances(estimate), *_directions(estimate.settings), model]
     few = estimate.rules.public_updates
     if estimate.public and estimate.seconds and estimate.updates < few:
         reason = f"Beside validating and testing, there is no time for {few} updates. Give more --minutes to adapt it."
@@ -53,7 +54,8 @@ def make_plan(situation: Situation) -> BuildPlan:
         backtranslates, objective = _objective(estimate)
         decisions += [_batch(estimate), objective, _schedule(estimate), _shipping(estimate)]
         decisions += _adapting(estimate) if estimate.settings.config.refines_public else []
-        stages = _stages(estimate, backtranslates)
+        multilingual = estimate.settings.config.is_multilingual
+        stages = (_multilingual_stages if multilingual else _stages)(estimate, backtranslates)
     if estimate.seconds is None:
         purpose = "Goes on with that run while the rate falls."
         stages.append(dataclasses.replace(stages[-1], name="cooling", kind=state.COOL, purpose=purpose, share=0))
@@ -108,6 +110,17 @@ def _circumstances(estimate: Estimate) -> list[Decision]:
     ]
 
 
+def _directions(settings: Settings) -> list[Decision]:
+    config = settings.config
+    trained = {group.direction for group in config.inputs.train}
+    notes = {"No pair shows": [x for x in config.directions if x not in trained]}
+    notes["The starting model never had"] = config.new_directions
+    reasons = [f"{words} {languages.in_words(own)}." for words, own in notes.items() if own]
+    if config.is_multilingual:
+        reasons.append("A direction with little text is read more often, by Batching.temperature.")
+    return [Decision("directions", languages.in_words(config.directions), " ".join(reasons))] if reasons else []
+
+
 def _batch(estimate: Estimate) -> Decision:
     rules, length, row_length = estimate.rules, estimate.text.length, estimate.row_length
     gin = {
@@ -139,9 +152,9 @@ def _objective(estimate: Estimate) -> tuple[bool, Decision]:
     elif estimate.public:
         reason = "A public model translates one way only, so it cannot back-translate. F2 needs no reverse model."
         return False, Decision("objective", "F2-XEnDec", reason, _f2(estimate))
-    elif text.pairs.lines < least_pairs or estimate.updates < least_updates:
+    elif text.pairs.lines < least_pairs or estimate.updates < least_updates or not _can_go_back(settings):
         choice = "translating the pairs, and denoising the monolingual text"
-        reason = f"Back-translation needs {least_pairs:,} pairs and {least_updates:,} updates for a fair reverse model."
+        reason = f"Back-translation needs a reverse model, from {least_pairs:,} pairs and {least_updates:,} updates."
         return False, Decision("objective", choice, reason, {"Training.objective": "Denoising"})
     elif text.mono.pieces < rules.backtranslation_mono * text.pairs.pieces:
         share = rules.backtranslation_mono
@@ -152,6 +165,14 @@ def _objective(estimate: Estimate) -> tuple[bool, Decision]:
         reason = "It gains more from monolingual text than denoising or F2. One model learns both directions for it."
         return True, Decision("objective", "the plain Transformer, with back-translation", reason, gin)
     return False, Decision("objective", "the plain Transformer, on the pairs alone", reason, gin)
+
+
+def _can_go_back(settings: Settings) -> bool:
+    """A model with tags learns only the directions that the two lists allow."""
+    config = settings.config
+    if config.is_multilingual:
+        return any(x.real[0] == x.real[1] for x in pivoting.routes(config.inputs, config.directions, True).values())
+    return not (config.origin and config.origin.vocabulary.prefixes)
 
 
 def _f2(estimate: Estimate) -> Values:
@@ -198,7 +219,7 @@ def _adapting(estimate: Estimate) -> list[Decision]:
     choice = f"all but the embeddings, the first {encoder} layers of the encoder, and {decoder} of the decoder"
     trained = Decision("to train", choice, "Frozen layers take less time, and forget nothing.", gin)
     if not estimate.replays:
-        reason = "That takes English as the one source language, and Planner.replay above 0."
+        reason = "That takes English as a source language, and Planner.replay above 0."
         return [trained, Decision(state.REPLAY, "none is replayed", reason)]
     gin = {"Batching.add_backtranslated": True, "Batching.backtranslated_ratio": rules.replay}
     choice = f"{rules.replay:g} replayed pieces for each of the pairs'"
@@ -208,7 +229,7 @@ def _adapting(estimate: Estimate) -> list[Decision]:
 
 def _shipping(estimate: Estimate) -> Decision:
     base = estimate.settings.base
-    beam = f"with a beam of {base.decoding.beam_size}"
+    beam = "with quick search" if base.decoding.quick else f"with a beam of {base.decoding.beam_size}"
     reason = "The validation set decides."
     if not estimate.public:
         mean = f"the mean of the last {base.training.average_last}"
@@ -244,6 +265,27 @@ def _stages(estimate: Estimate, backtranslates: bool) -> list[Stage]:
         gin["Batching.backtranslated_ratio"] = rules.backtranslated_ratio
     purpose = "Goes on from those weights, on real and back-translated pairs"
     return [both_ways, table, _training_stage(estimate, RUN, purpose, last, pairs.pieces + text.pieces, gin)]
+
+
+def _multilingual_stages(estimate: Estimate, backtranslates: bool) -> list[Stage]:
+    config, rules, text = estimate.settings.config, estimate.rules, estimate.text
+    routes = pivoting.routes(config.inputs, config.directions, backtranslates)
+    least_pairs, least_updates = rules.backtranslation_needs
+    if not routes or estimate.public or text.pairs.lines < least_pairs or estimate.updates < least_updates:
+        return _stages(estimate, backtranslates=False)
+    first, second = rules.backtranslation_shares if backtranslates else rules.pivot_shares
+    ratio = rules.backtranslated_ratio if backtranslates else rules.pivot_ratio
+    last = 1 - first - second
+    shown = _training_stage(estimate, BOTH_WAYS, "Trains the directions that have pairs", first, text.pairs.pieces, {})
+    # More lines than the last stage can read once would be wasted.
+    readable = last * estimate.pieces * ratio / (1 + ratio) * text.pairs.lines / text.pairs.pieces
+    lines = min(rules.backtranslated_lines, math.ceil(readable) + len(routes))
+    purpose = f"Makes pairs with it for {languages.in_words(routes)}{_share(estimate, second)}."
+    kind = state.BACKTRANSLATE if backtranslates else state.PIVOT
+    made = Stage(BACKTRANSLATED, kind, purpose, "", second, BOTH_WAYS, {}, lines)
+    gin = {"Batching.add_backtranslated": True, "Batching.backtranslated_ratio": ratio}
+    purpose = "Goes on from those weights, on real and machine-made pairs"
+    return [shown, made, _training_stage(estimate, RUN, purpose, last, (1 + ratio) * text.pairs.pieces, gin)]
 
 
 def _share(estimate: Estimate, share: float) -> str:

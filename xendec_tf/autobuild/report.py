@@ -22,6 +22,7 @@ from xendec_tf.evaluation.comparison import BETTER, UNCLEAR, WORSE, Assessment, 
 from xendec_tf.inference.translator import Translator
 from xendec_tf.storage import export_folder, metrics, run_folder
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text import languages
 
 FORMAT = 1  # of report.json
 TESTING = "testing"
@@ -44,9 +45,14 @@ class Score(NamedTuple):
         return f"BLEU {self.bleu:.1f} and chrF {self.chrf:.1f}"
 
 
+def _gains(model: Score, copy: Score) -> Score:
+    """In hundredths of the way from copying the source to a perfect score."""
+    return Score(*(100 * (own - free) / max(1, 100 - free) for own, free in zip(model, copy, strict=True)))
+
+
 def grade_model(limits: Verdict, model: Score, copy: Score, beats_copying: bool = True) -> tuple[str, str]:
     """The grade, and the words that say it. `beats_copying` is whether the test set shows that beyond chance."""
-    bleu, chrf = (100 * (own - free) / max(1, 100 - free) for own, free in zip(model, copy, strict=True))
+    bleu, chrf = _gains(model, copy)
     scores = f"It scores {model}, where copying the source scores {copy}."
     if model.bleu == 0:
         scores += " BLEU is 0 until four words in a row are right, so chrF decides."
@@ -81,7 +87,7 @@ def _verdict(limits: Verdict, figures: dict[str, Any]) -> tuple[str, str]:
 
 def _general_ability(limits: Verdict, general: dict[str, Any] | None) -> str:
     if general is None:
-        return " What it lost on general text is not measured, which takes English as the one source language."
+        return " What it lost on general text is not measured, which takes a known direction from English."
     agreement, (high, low) = general["agreement"], limits.agreement
     lost = "little" if agreement >= high else "some" if agreement >= low else "much"
     return (
@@ -110,7 +116,7 @@ def advice(limits: Verdict, figures: dict[str, Any], chrf: float, rows: list[dic
         yield f"Add pairs, even from another field: {kept:,} are few. --weights keeps yours in front."
         if "init_from" not in figures["order"]:
             yield "Build a model from a larger corpus first, and adapt it to these pairs with --init_from."
-    if parts.get(f"mono_{figures['target']['language']}", {}).get("kept", 0) < kept:
+    if parts.get(f"mono_{figures['target']['language']}", parts.get("mono", {})).get("kept", 0) < kept:
         yield "Add text in the target language with --mono, best of the kind that you will translate."
     if kept < limits.few_kept * read:
         yield f"See why only {kept:,} of {read:,} pairs were kept; the report lists the causes."
@@ -126,30 +132,53 @@ def summary(folder: Path) -> str:
     places = f"The model is in {run}, {exports}, and the report in {page}"
     if not (folder / state.FIGURES).exists():  # a cluster's other workers may not see it yet
         return places
-    verdict = files.read_json(folder / state.FIGURES, FORMAT)["verdict"]
+    figures = files.read_json(folder / state.FIGURES, FORMAT)
+    verdict = figures["verdict"]
+    each = [f"{x['name']}: {Score.of(x['systems'][0])}" for x in figures.get("directions", ()) if "systems" in x]
     if verdict["grade"] == "poor":
-        return "\n".join([f"Warning: {verdict['text']}", *(f"- {tip}" for tip in verdict["advice"]), places])
-    return f"{verdict['text']}\n{places}"
+        return "\n".join([*each, f"Warning: {verdict['text']}", *(f"- {tip}" for tip in verdict["advice"]), places])
+    return "\n".join([*each, verdict["text"], places])
 
 
-def score_test_set(settings: Settings) -> dict[str, Any]:
-    """Scores the model as it ships, glossary included, beside copying the source and any model that it started from."""
-    config = settings.config
+def score_test_sets(settings: Settings) -> dict[str, Any]:
+    """Scores the model as it ships, glossary included, beside copying the source and any model that it started from.
+
+    With several directions, the figures are those of the weakest, and "directions" has a summary of each.
+    """
+    folder = settings.config.output_dir
+    exports = export_folder.versions(folder / state.CTRANSLATE_EXPORT)
+    models = Translator.load_all(exports[-1] if exports else folder / state.RUN)
+    corpus = Corpus(folder / state.PREPARED)
+    each = {x: _score(settings, model) for x, model in models.items() if corpus.towards(*x).manifest["sets"]}
+    if not corpus.is_multilingual:
+        return each.popitem()[1]
+    rows = []
+    for direction in models:
+        row: dict[str, Any] = {"name": " to ".join(direction), "has_pairs": direction not in corpus.unseen}
+        if own := each.get(direction):
+            row |= {"grade": _verdict(settings.verdict, own)[0], "doubts": own["doubts"]["lines"]}
+            row |= {"general": own.get("general"), **own["overall"], "name": row["name"]}
+        rows.append(row)
+    weakest = min(each.values(), key=lambda own: _gains(*map(Score.of, own["overall"]["systems"][:2])).chrf)
+    return weakest | {"directions": rows}
+
+
+def _score(settings: Settings, model: Translator) -> dict[str, Any]:
+    config, direction = settings.config, (model.source_lang, model.target_lang)
     run = Run.open(config.output_dir / state.RUN)
-    exports = export_folder.versions(config.output_dir / state.CTRANSLATE_EXPORT)
-    model = Translator.load(exports[-1] if exports else run.folder)
-    text = sets.from_prepared(config.output_dir / state.PREPARED, (model.source_lang, model.target_lang))
+    text = sets.from_prepared(config.output_dir / state.PREPARED, direction)
+    terms = config.terms()[languages.choose(config.directions, *direction)]
     sources = text.sources or []
-    found = model.translate_with_details(sources, glossary=config.glossary, catalogue=text.catalogue, scored=False)
+    found = model.translate_with_details(sources, glossary=terms, catalogue=text.catalogue, scored=False)
     tally = dataclasses.asdict(model.tally)
     systems = [System("model", [x.text for x in found]), System("source copied", sources)]
     scoring, general = Scoring(text.target_lang), dict[str, Any]()
     if config.origin and not run.weights_only:
-        before = baseline.translations(settings)
+        before = baseline.translations(settings)[languages.label(direction)]
         systems.append(System("starting model", before["test"]))
         general["general"] = None
         if was := before.get(baseline.MEASURED):
-            now = model.translate(baseline.general_sentences(baseline.MEASURED), glossary=config.glossary)
+            now = model.translate(baseline.general_sentences(baseline.MEASURED), glossary=terms)
             general["general"] = {"lines": len(now), "agreement": scoring.scores(now, was)["chrf"]}
     figures = report.collect(Assessment(text, systems, scoring)) | general
     lines = sorted(random.Random(0).sample(range(len(sources)), min(_EXAMPLES, len(sources))))
@@ -184,6 +213,11 @@ def write_report(build: BuildState, scores: dict[str, Any], limits: Verdict) -> 
         "curves": _curves(rows),
     }
     grade, text = _verdict(limits, scores)
+    if directions := scores.get("directions"):
+        weakest = f"{scores['source']['language']} to {scores['target']['language']}"
+        text = f"The weakest direction is {weakest}, and this verdict is on that one. {text}"
+        if unseen := [x["name"] for x in directions if not x["has_pairs"]]:
+            text += f" No pair shows {', '.join(unseen)}."
     if not runs:
         text += " It is the starting model as it was: there was no time to train."
     tips = list(advice(limits, figures, Score.of(scores["overall"]["systems"][0]).chrf, rows.get(state.RUN, [])))
@@ -206,7 +240,7 @@ def _text(folder: Path) -> dict[str, Any]:
         dropped = {REASONS[why]: count for why, count in part["dropped"].items() if count}
         if kind != "mono" and (count := len(too_long(corpus.part(kind), row_length))):
             dropped[f"sentences longer than Batching.row_length ({row_length})"] = count
-        title = f"{_PARTS[kind]} ({language})" if kind == "mono" else _PARTS[kind]
+        title = f"{_PARTS[kind]} ({language})" if kind == "mono" and language else _PARTS[kind]
         if kind == "backtranslated" and run.origin:  # which never back-translates
             title = "General sentences, replayed"
         kept = max(0, part["read"] - sum(dropped.values()))

@@ -67,12 +67,15 @@ class Planner(_Positive):
     least_mono: float
     backtranslation_mono: float
     backtranslation_needs: tuple[int, int]
+    pivot_shares: tuple[float, float]
+    pivot_ratio: float
 
     def __post_init__(self) -> None:
         super().__post_init__()
         errors.require_probability(self, "fitting_share", "validation_share", "adapted_share")
         errors.require(self, "trained_layers", max(self.trained_layers) <= 1, "shares of at most 1")
-        errors.require(self, "backtranslation_shares", sum(self.backtranslation_shares) < 1, "below 1 together")
+        for name in ("backtranslation_shares", "pivot_shares"):
+            errors.require(self, name, sum(getattr(self, name)) < 1, "below 1 together")
         errors.require(self, "regularisation", self.regularisation[0][0] == 0, "a list that starts at 0 passes")
 
 

@@ -1,14 +1,15 @@
 """The work of each kind of stage. It returns its figures for the report, or None if it was stopped."""
 
 import dataclasses
+import functools
 import importlib.util
 import logging
 import math
 import random
-import tempfile
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from xendec_tf.autobuild import baseline, report, state
+from xendec_tf.autobuild import baseline, pivoting, report, state
 from xendec_tf.autobuild.config import BuildConfig
 from xendec_tf.autobuild.settings import Settings
 from xendec_tf.autobuild.state import BuildState, Figures, Stage
@@ -16,12 +17,15 @@ from xendec_tf.core import files
 from xendec_tf.core.errors import UserError
 from xendec_tf.data import prepare
 from xendec_tf.data.corpus import Corpus
+from xendec_tf.data.filters import Row
 from xendec_tf.data.raw_corpus import reservoir
 from xendec_tf.data.sampler import too_long
 from xendec_tf.inference import backtranslate
+from xendec_tf.inference.translator import Translator
 from xendec_tf.serving import exporter
 from xendec_tf.storage.checkpoints import OPTIMIZER, Checkpoints, Progress
 from xendec_tf.storage.run_folder import Run
+from xendec_tf.text.languages import Direction, label
 from xendec_tf.text.reader import normalise
 from xendec_tf.training.distributed import Cluster
 from xendec_tf.training.summaries import Status
@@ -64,27 +68,29 @@ def train(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster)
 def try_start(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
     """Comes before training, since its time on this machine says how much to keep back for the end."""
     found = baseline.translations(settings)
-    build.plan.closing_seconds = settings.costs.closing_factor * found["seconds"] + settings.costs.closing
-    if replayed := found.get(baseline.REPLAYED):
+    costs, directions = settings.costs, settings.config.directions
+    build.plan.closing_seconds = costs.closing_factor * found["seconds"] + costs.closing * len(
+        {x[1] for x in directions}
+    )
+    sources = baseline.general_sentences(baseline.REPLAYED)
+    targets = {x: found[label(x)].get(baseline.REPLAYED) for x in directions}
+    if replayed := {x: zip(sources, own, strict=True) for x, own in targets.items() if own}:
         training = next(x for x in build.plan.stages if x.kind == state.TRAIN)
         row_length = settings.stage_experiment(build.plan, training).batching.row_length
-        if 2 * _add_replay(build.path(state.PREPARED), replayed, row_length) < len(replayed):
+        if 2 * _add_replay(build.path(state.PREPARED), replayed, row_length) < len(replayed) * len(sources):
             log.warning("no general sentences are replayed: most are too long for a row, or badly translated")
             build.plan.decisions = [x for x in build.plan.decisions if x.topic != state.REPLAY]
     return {}
 
 
-def _add_replay(prepared: Path, translations: list[str], row_length: int) -> int:
+def _add_replay(prepared: Path, pairs: Mapping[Direction, Iterable[Row]], row_length: int) -> int:
     """They take the place of back-translations, as machine-made pairs. Returns how many can be trained on."""
     corpus = Corpus(prepared)
     if corpus.part_name("backtranslated") not in corpus.manifest["parts"]:
-        pairs = zip(baseline.general_sentences(baseline.REPLAYED), translations, strict=True)
-        with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".tsv") as table:
-            print(*map("\t".join, pairs), sep="\n", file=table, flush=True)
-            try:
-                corpus = prepare.add_backtranslations(prepared, [table.name], corpus.target_lang)
-            except UserError:  # the filters left nothing
-                return 0
+        try:
+            corpus = prepare.add_machine_made(corpus, pairs)
+        except UserError:  # the filters left nothing
+            return 0
     part = corpus.part("backtranslated")
     return part.target.count - len(too_long(part, row_length))
 
@@ -94,7 +100,7 @@ def mix(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -
     run, share = Run.open(build.path(state.RUN)), settings.rules.adapted_share
     last = run.checkpoints.steps()[-1]
     if (run.checkpoints.path(last) / OPTIMIZER).exists():  # or else it is the mixture, and the start was then killed
-        start = settings.config.starting_model(run.processor).network().named_weights()
+        start = settings.config.starting_model().network().named_weights()
         # The tables stay as adapted, since they hold all that was learnt of letters which the starting model lacks.
         mixed = (
             (name, (x if name.startswith("tables/") else share * x + (1 - share) * start[name]).numpy())
@@ -105,7 +111,7 @@ def mix(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -
 
 
 def convert(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
-    start = settings.config.starting_model(Corpus(build.path(state.PREPARED)).processor)
+    start = settings.config.starting_model()
     run = dataclasses.replace(start, folder=build.path(stage.folder), decoding=settings.base.decoding)
     network = start.network()
     files.remove(run.folder)  # that of a start which was killed just before it could record this stage
@@ -114,21 +120,37 @@ def convert(settings: Settings, build: BuildState, stage: Stage, cluster: Cluste
 
 
 def translate_back(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
+    if settings.config.is_multilingual:
+        return pivot(settings, build, stage, cluster)
     folder = build.path(stage.folder)
     if not (folder / "mono.txt").exists():
         _sample_mono(settings.config, stage.lines, folder / "mono.txt")
     job = backtranslate.Job([folder / "mono.txt"], folder / "pairs.tsv")
-
-    def go_on(done: int) -> bool:
-        build.doing = f"{stage.name}: {done:,} lines"
-        build.charge(stage.name, done=False)
-        own = build.progress[stage.name]
-        return own.seconds < (own.allowed or math.inf)
-
     run = Run.open(build.path(stage.model), beam_size=stage.gin["Decoding.beam_size"])
-    lines = backtranslate.backtranslate(job, run, "best", go_on)
+    lines = backtranslate.backtranslate(job, run, "best", functools.partial(_has_time, build, stage))
     prepare.add_backtranslations(build.path(state.PREPARED), [str(job.output)], run.target_lang)
     return {"lines": lines}
+
+
+def pivot(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
+    """Keeps nothing until it ends, so a start that was killed gives its time back."""
+    config, corpus = settings.config, Corpus(build.path(state.PREPARED))
+    if state.BACKTRANSLATED not in corpus.manifest["parts"]:
+        build.progress[stage.name].seconds = 0
+        run = Run.open(build.path(stage.model), beam_size=1)
+        translators = Translator.of_each_direction(run, run.network(), tries_again=False)
+        routes = pivoting.routes(config.inputs, config.directions, with_mono=stage.kind == state.BACKTRANSLATE)
+        go_on = functools.partial(_has_time, build, stage)
+        made = pivoting.translate(config.inputs, routes, translators, stage.lines, go_on)
+        corpus = prepare.add_machine_made(corpus, made)
+    return {"lines": corpus.entry(state.BACKTRANSLATED)[1]["read"]}
+
+
+def _has_time(build: BuildState, stage: Stage, lines: int) -> bool:
+    build.doing = f"{stage.name}: {lines:,} lines"
+    build.charge(stage.name, done=False)
+    own = build.progress[stage.name]
+    return own.seconds < (own.allowed or math.inf)
 
 
 def _sample_mono(config: BuildConfig, count: int, path: Path) -> None:
@@ -143,7 +165,7 @@ def _sample_mono(config: BuildConfig, count: int, path: Path) -> None:
 
 
 KINDS = {state.TRAIN: train, state.COOL: train, state.CONVERT: convert, state.BACKTRANSLATE: translate_back}
-KINDS |= {state.START: try_start, state.MIX: mix}
+KINDS |= {state.START: try_start, state.MIX: mix, state.PIVOT: pivot}
 ON_EVERY_WORKER = state.TRAIN, state.COOL  # the chief alone runs the others
 
 
@@ -160,6 +182,6 @@ def ship(settings: Settings, build: BuildState) -> None:
         exporter.export(runs, build.path(state.EXPORT), glossary=glossary)
         build.charge(state.EXPORT)
     build.doing = report.TESTING
-    scores = report.score_test_set(settings)
+    scores = report.score_test_sets(settings)
     build.charge(report.TESTING)
     report.write_report(build, scores, settings.verdict)

@@ -16,12 +16,13 @@ from xendec_tf.storage.checkpoints import Checkpoints
 from xendec_tf.storage.run_folder import same_start
 
 FORMAT = 3
-DESCRIPTION, PAGE, FIGURES = "build.json", "report.html", "report.json"
-PREPARED, BOTH_WAYS, BACKTRANSLATED, RUN, EXPORT = "prepared", "both_ways", "backtranslated", "run", "export"
-CTRANSLATE_EXPORT = "export_ctranslate2"
+DESCRIPTION, PAGE, FIGURES = export_folder.BUILD, "report.html", "report.json"
+PREPARED, BOTH_WAYS, BACKTRANSLATED, RUN = "prepared", "both_ways", "backtranslated", "run"
+CTRANSLATE_EXPORT, EXPORT = export_folder.IN_BUILD
 BASELINE = "baseline.json"
 REPLAY = "general text"  # the topic of a decision
 TRAIN, COOL, BACKTRANSLATE, CONVERT = "train", "cool", "backtranslate", "convert"  # the kinds of stage
+PIVOT = "pivot"  # as BACKTRANSLATE with several languages, but without monolingual text
 START, MIX = "start", "mix"  # two more, which are their stages' names too
 
 _WRITES = PREPARED, f"{BOTH_WAYS}*", f"{BACKTRANSLATED}*", RUN, EXPORT, CTRANSLATE_EXPORT, BASELINE, PAGE, FIGURES

@@ -7,7 +7,7 @@ import itertools
 import json
 import logging
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -148,28 +148,27 @@ def add_backtranslations(folder: Path, tables: Sequence[str], target_lang: str, 
         raise UserError(f"{folder} holds {sides[0]} and {sides[1]}, not {target_lang}")
     corpus = Corpus(folder, sides[1 - side], round_number)
     direction = corpus.source_lang, corpus.target_lang
-    name = corpus.part_name("backtranslated")
     skip_invalid = corpus.manifest["filters"]["skip_invalid"]
     rows = itertools.chain(*[_backtranslated(table, direction, skip_invalid) for table in tables])
-    return _add_round(corpus, lambda writer: writer.write(name, direction, [WeightedRows(name, rows)]))
+    return add_machine_made(corpus, {direction: rows})
 
 
-def add_multilingual_backtranslations(folder: Path, rows: Mapping[Direction, Iterable[Row]]) -> Corpus:
-    def write(writer: PartWriter) -> dict[str, Any]:
-        groups = [WeightedRows("backtranslated", own, writer=writer.towards(x)) for x, own in rows.items()]
-        return writer.write("backtranslated", SIDES, groups)
-
-    return _add_round(Corpus(folder), write)
-
-
-def _add_round(corpus: Corpus, write: Callable[[PartWriter], dict[str, Any]]) -> Corpus:
+def add_machine_made(corpus: Corpus, rows: Mapping[Direction, Iterable[Row]]) -> Corpus:
+    """Writes the pairs of each direction as the corpus's round of back-translations."""
     folder, name, round_number = corpus.folder, corpus.part_name("backtranslated"), corpus.backtranslation_round
     data = Data(source_lang=corpus.manifest["source_lang"], **corpus.manifest["filters"])
     with _writing(folder) as staging, Preprocessor(corpus.processor) as preprocessor:
         manifest = Corpus(folder).manifest  # another process may have added a round while this one waited
         sets = (x.evaluation_set(each) for x in corpus.each_direction() for each in x.manifest["sets"])
         held_out = frozenset(key(line) for sides in sets for side in sides for line in side)
-        entry = write(PartWriter(staging, data, corpus.vocabulary, held_out, preprocessor)) | {"masking": _MASKING}
+        writer = PartWriter(staging, data, corpus.vocabulary, held_out, preprocessor)
+        if corpus.is_multilingual:
+            entry = writer.write(name, SIDES, [WeightedRows(name, rows[x], writer=writer.towards(x)) for x in rows])
+        else:
+            (direction,) = rows
+            writer = writer._replace(vocabulary=corpus.vocabulary.towards(direction))
+            entry = writer.write(name, direction, [WeightedRows(name, rows[direction])])
+        entry["masking"] = _MASKING
         earlier = manifest["parts"].get(name)
         # Earlier rules masked the same pairs otherwise, so there only their number can be compared.
         compared = (

@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 _SAMPLES = 8
 _DRAWING_PAUSE_SECONDS = 60  # drawing a crossover takes longer than validating a small model
 _LEAST_LONG_SHARE = 0.1  # of the references, with the four words that BLEU needs
-_MULTILINGUAL_LINES = 2000, 100  # of all directions together, and the least of one
+VALIDATED_LINES = 2000  # of all directions of a multilingual corpus together
+_LEAST_LINES = 100  # of each
 
 
 class _Set(NamedTuple):
@@ -42,7 +43,7 @@ class _Set(NamedTuple):
 def _validation_sets(corpus: Corpus) -> dict[str, _Set]:
     """Many directions are each scored on an even sample, or validating would take longer than training."""
     directions = [own for own in corpus.each_direction() if own.has("dev")]
-    most = max(_MULTILINGUAL_LINES[0] // len(directions), _MULTILINGUAL_LINES[1])
+    most = max(VALIDATED_LINES // len(directions), _LEAST_LINES)
     sets = {}
     for own in directions:
         direction, sides, paths = own.directions[0], own.evaluation_set("dev"), own.set_lines("dev")
