@@ -112,7 +112,7 @@ def _circumstances(estimate: Estimate) -> list[Decision]:
 
 def _directions(settings: Settings) -> list[Decision]:
     config = settings.config
-    trained = {group.direction for group in config.inputs.train}
+    trained = [group.direction for group in config.inputs.train] if config.is_multilingual else config.directions
     notes = {"No pair shows": [x for x in config.directions if x not in trained]}
     notes["The starting model never had"] = config.new_directions
     reasons = [f"{words} {languages.in_words(own)}." for words, own in notes.items() if own]
