@@ -112,7 +112,8 @@ def main() -> None:
     lines = list(itertools.islice(filter(None, read_lines(flags.sentences)), flags.large))
     random.Random(0).shuffle(lines)  # a text starts with its headline
     old, new = next_version.entries(flags.old), next_version.entries(flags.new)
-    entries = [entry for source, entry in new.items() if source not in old][: flags.large]
+    entries = [entry for source, entry in new.items() if source not in old]
+    entries = random.Random(0).sample(entries, min(flags.large, len(entries)))
 
     print(f"| Interface | Start | One | {flags.large:,} | A second |\n|---|---|---|---|---|")
     export = f"--export_dir={fast}"
