@@ -1,7 +1,6 @@
 """A CTranslate2 export, on the CPU and without TensorFlow."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from xendec_tf.core.decoding_config import Decoding
@@ -11,7 +10,7 @@ from xendec_tf.pretrained import padding
 from xendec_tf.storage.export_folder import Export
 from xendec_tf.text.vocabulary import Ids, cores
 
-SHORTLIST = "vmap.txt"
+SHORTLIST = "vmap.txt"  # a line for each piece of a source, with the pieces that it allows; "" has the constant ones
 
 
 def require_library() -> Any:
@@ -27,12 +26,6 @@ def positions(decoding: Decoding) -> int:
     return decoding.longest_target + 1
 
 
-def _read_shortlist(path: Path) -> dict[str, set[str]]:
-    """The pieces that each piece of a source allows. Those of "" are always allowed."""
-    entries = (line.partition("\t") for line in path.read_text("utf-8").splitlines()) if path.exists() else ()
-    return {key: set(pieces.split()) for key, _, pieces in entries}
-
-
 class CTranslateEngine(Engine):
     name = "a CTranslate2 export"
     scores_roughly = True  # it shares out the probability of the pieces that it rules out
@@ -45,7 +38,9 @@ class CTranslateEngine(Engine):
         self._ids = export.vocabulary.ids
         self._forced = int(export.vocabulary.forces_target)  # how many of a source's ids the decoder starts with
         self._banned = [[self._pieces[index]] for index in decoding.banned]
-        self._shortlist = _read_shortlist(export.folder / SHORTLIST) if decoding.quick else {}
+        path = export.folder / SHORTLIST
+        lines = path.read_text("utf-8").splitlines() if decoding.quick and path.exists() else []
+        self._shortlist = {key: set(pieces.split()) for key, _, pieces in (line.partition("\t") for line in lines)}
         # A batch to each core is faster than all cores on one batch.
         self.threads = cores()
         workers = self.threads + 1  # with one to spare, a server's short request waits for no long one's batch

@@ -33,7 +33,6 @@ from xendec_tf.text.vocabulary import STRAY_BYTE, UNWRITTEN, WORD_START, Codec, 
 log = logging.getLogger(__name__)
 
 _BEAM_TO_FIT = 12  # the translations among which one is sought that is within an entry's limit
-_NARROW_BEAM = 2
 _STAND_IN = re.compile(STAND_IN)
 _ONE = re.compile(r"(?<!\d)1(?!\d)")
 _HALF_DAY = re.compile(rf"(?<=[1{series(NUMBER)}])(?: o['’]clock)? ?[ap](?:m\b|\.m\b(?:\.(?=.))?)", re.IGNORECASE)
@@ -88,6 +87,7 @@ class Pipeline:
         self._protects = run.processor.protection is not None
         has_any_beam = self.engine.widest_beam == MAX_BEAM  # a SavedModel has the one that it was exported with
         self._is_quick = run.decoding.quick and run.decoding.beam_size > 1 and has_any_beam
+        self._width = 2 if self._is_quick else run.decoding.beam_size  # where only the best is sought
         pair = run.source_lang, run.target_lang
         self._reads_24_hours = self._protects and run.vocabulary.one_way and numbers.has_24_hours(pair)
         self._checks = Checks(pair, run.vocabulary.known_pieces(source=True))
@@ -128,14 +128,12 @@ class Pipeline:
     def _n_best(
         self, requests: Sequence[Request], n: int, first_line: int, scored: bool, tally: SpanCounts | None = None
     ) -> list[list[_Result]]:
-        width = max(n, self.run.decoding.beam_size)
+        width = self._width if n == 1 else max(n, self.run.decoding.beam_size)
         self.engine.check_beam(width)
         segments, sources = self._split(requests, first_line)
+        found = self._search(sources, width)
         if n == 1 and self._is_quick:
-            width = _NARROW_BEAM
-            found = list(map(self._by_promise, sources, self._search(sources, width)))
-        else:
-            found = self._search(sources, width)
+            found = list(map(self._by_promise, sources, found))
         outputs = self._checked(sources, found, width, n)
         if scored and self.engine.scores_roughly:
             outputs = self._rescored(outputs)
@@ -161,12 +159,9 @@ class Pipeline:
 
     def _by_promise(self, source: _Source, outputs: Iterator[_Output]) -> Iterator[_Output]:
         """A loop is likely and worthless. A short translation must be likelier, as it may skip the hard part."""
-
-        def promise(output: _Output) -> tuple[bool, float]:
-            fullness = self._checks.fullness(source.text, output.text)
-            return "repetition" not in output.doubts, self._per_piece(output) + math.log(fullness)
-
-        return iter(sorted(outputs, key=promise, reverse=True))
+        fullness = functools.partial(self._checks.fullness, source.text)
+        ranked = sorted(outputs, key=lambda x: -self._per_piece(x) - math.log(fullness(x.text)))
+        return iter(sorted(ranked, key=lambda x: "repetition" in x.doubts))
 
     def _decode(self, sources: Sequence[_Source], search: _Search, width: int) -> list[Iterator[_Output]]:
         """For each source, its translations from the best to the worst. Each is spelt and checked on demand."""
@@ -256,8 +251,7 @@ class Pipeline:
         """Asks the model what `tag_alignment` needs to know, about all sentences at once."""
         tagged = [(source, source.tagged, each) for source, each in zip(sources, outputs, strict=True) if source.tagged]
         marked = [[source._replace(text=x) for x in sentence.marked_texts()] for source, sentence, _ in tagged]
-        width = _NARROW_BEAM if self._is_quick else self.run.decoding.beam_size
-        alone = _in_groups(functools.partial(self._search, width=width), marked)
+        alone = _in_groups(functools.partial(self._search, width=self._width), marked)
 
         # Each output is scored given its whole sentence, and given that without each element.
         cases, pairs = [], []
