@@ -50,7 +50,7 @@ def find_lines(paths: Sequence[str], codes: Sequence[str]) -> list[LineFile]:
     """Monolingual text: each file that is named as NAME.LANG, for one of these languages."""
     found = []
     for origin, (name, files) in enumerate(_by_path(paths, codes)):
-        own = [(path, code) for path in files for code in codes if readers._aligned([path], (code,))]
+        own = [(path, code) for path in files for code in codes if readers.aligned_files([path], (code,))]
         if not own:
             raise UserError(f"{name} does not name its language; call it NAME.LANG, for one of {', '.join(codes)}")
         found += [LineFile((path,), str(path), (code,), origin, in_folder=os.path.isdir(name)) for path, code in own]
@@ -62,9 +62,9 @@ def _by_path(paths: Sequence[str], codes: Sequence[str]) -> list[tuple[str, list
     found: dict[str, list[Path]] = collections.defaultdict(list)
     for name in map(str, paths):
         path = Path(name)
-        prefixed = [x for code in codes for x in readers._with_prefix(name, (code,)) or ()]
+        prefixed = [x for code in codes for x in readers.with_prefix(name, (code,)) or ()]
         if path.is_file():
-            prefix, code = readers._split(path)
+            prefix, code = readers.split_name(path)
             is_aligned = prefix and any(languages.same(code, x) for x in codes)
             found[str(path.with_name(prefix)) if is_aligned else name].append(path)
         elif prefixed or path.is_dir():
@@ -77,12 +77,14 @@ def _by_path(paths: Sequence[str], codes: Sequence[str]) -> list[tuple[str, list
 def _groups(files: list[Path], directions: Sequence[Direction]) -> Iterator[tuple[tuple[Path, ...], Direction]]:
     by_prefix = collections.defaultdict(list)
     for path in files:
-        by_prefix[path.parent, readers._split(path)[0]].append(path)
-    aligned = [(pair, x) for group in by_prefix.values() for x in directions if (pair := readers._aligned(group, x))]
+        by_prefix[path.parent, readers.split_name(path)[0]].append(path)
+    aligned = [
+        (pair, x) for group in by_prefix.values() for x in directions if (pair := readers.aligned_files(group, x))
+    ]
     yield from aligned
     used = {path for pair, _ in aligned for path in pair}
     for path in files:
-        if path not in used and readers._holds_pairs(path):
+        if path not in used and readers.holds_pairs(path):
             yield from (((path,), direction) for direction in _held(path, directions))
 
 

@@ -184,12 +184,12 @@ class LineFile(_Input):
         return (text for (text,) in self._read(skip_invalid))
 
 
-def _holds_pairs(path: Path) -> bool:
+def holds_pairs(path: Path) -> bool:
     """Whether one file has both languages, by its name or as WMT's XML."""
     return suffix(path) in READERS or (suffix(path) == ".xml" and wmt.root(path) == "dataset")
 
 
-def _split(path: Path) -> tuple[str, str]:
+def split_name(path: Path) -> tuple[str, str]:
     """The prefix and what may be a language: `a` and `en` for `a.en`, `a.en.gz`, `a.en.txt` and `a-src.en.sgm`."""
     name = unpacked(path).name.removesuffix(".txt")
     if suffix(path) in (".sgm", ".sgml", ".xml") and wmt.root(path):
@@ -198,30 +198,32 @@ def _split(path: Path) -> tuple[str, str]:
     return prefix, code
 
 
-def _aligned(files: Sequence[Path], languages: tuple[str, ...]) -> tuple[Path, ...] | None:
+def aligned_files(files: Sequence[Path], languages: tuple[str, ...]) -> tuple[Path, ...] | None:
     """Of files with one prefix, that of each language."""
 
     def rank(path: Path) -> tuple[Any, ...]:
         """The very spelling goes first, then WMT's `src` for a source and `ref` for a target, then the unpacked."""
-        code = _split(path)[1]
+        code = split_name(path)[1]
         other_role = "-ref." if code == languages[0] else "-src."
         return code not in languages, other_role in path.name, path != unpacked(path), path.name
 
     files = sorted(files, key=rank)
-    codes = [_split(path)[1] for path in files]
+    codes = [split_name(path)[1] for path in files]
     if {*languages} <= {*codes}:
         return tuple(files[codes.index(language)] for language in languages)
     indices = language_codes.places(languages, codes)
     return tuple(files[index] for index in indices) if indices else None
 
 
-def _with_prefix(prefix: str, languages: tuple[str, ...]) -> tuple[Path, ...] | None:
+def with_prefix(prefix: str, languages: tuple[str, ...]) -> tuple[Path, ...] | None:
     named = [Path(f"{prefix}.{code}{end}") for code in languages for end in ("", *reader.COMPRESSED)]
     exact = [path for path in named if os.path.exists(path)]
     folder, name = os.path.split(prefix)
-    found = _aligned(exact, languages)
+    found = aligned_files(exact, languages)
     if not found and name and os.path.isdir(folder or "."):
-        found = _aligned([x for x in Path(folder).iterdir() if _split(x)[0] == name and x.is_file()], languages)
+        found = aligned_files(
+            [x for x in Path(folder).iterdir() if split_name(x)[0] == name and x.is_file()], languages
+        )
     return found and tuple(map(_regular, found))
 
 
@@ -261,10 +263,10 @@ def _pairs_below(folder: Path, languages: tuple[str, ...]) -> list[tuple[Path, .
     files = files_below(folder)
     by_prefix = collections.defaultdict(list)
     for path in files:
-        by_prefix[path.parent, _split(path)[0]].append(path)
-    found = [pair for group in by_prefix.values() if (pair := _aligned(group, languages))]
+        by_prefix[path.parent, split_name(path)[0]].append(path)
+    found = [pair for group in by_prefix.values() if (pair := aligned_files(group, languages))]
     aligned = {path for pair in found for path in pair}
-    found += [(path,) for path in files if _holds_pairs(path) and path not in aligned]
+    found += [(path,) for path in files if holds_pairs(path) and path not in aligned]
     _list_others(folder, files, {x for group in found for x in group}, "NAME.{} with NAME.{}".format(*languages))
     return sorted(found)
 
@@ -277,16 +279,16 @@ def _is_table(path: Path) -> bool:
 
 def _text_files(path: Path, following: Sequence[str], languages: tuple[str, ...]) -> tuple[tuple[Path, ...], int]:
     """What a file of no known format stands for, and how many of the paths after it that takes."""
-    prefix, code = _split(path)
+    prefix, code = split_name(path)
     ours = any(language_codes.same(code, language) for language in languages)
-    other = next((Path(x) for x in following[:1] if os.path.isfile(x) and not _holds_pairs(Path(x))), None)
-    if other and (pair := _aligned([path, other], languages)):
+    other = next((Path(x) for x in following[:1] if os.path.isfile(x) and not holds_pairs(Path(x))), None)
+    if other and (pair := aligned_files([path, other], languages)):
         return pair, 1
-    if ours and prefix and (pair := _with_prefix(str(path.with_name(prefix)), languages)) and path in pair:
+    if ours and prefix and (pair := with_prefix(str(path.with_name(prefix)), languages)) and path in pair:
         return pair, 0
     if _is_table(path) and not wmt.root(path):
         return (path,), 0
-    if other and not any(language_codes.same(_split(x)[1], y) for x in (path, other) for y in languages):
+    if other and not any(language_codes.same(split_name(x)[1], y) for x in (path, other) for y in languages):
         return (path, other), 1
     for _ in reader.raw_lines(path):  # a wrong encoding is the likelier fault
         break
@@ -318,9 +320,9 @@ def find_pairs(
         origin = found[-1].origin + 1 if found else 0
         in_folder = False
         path = Path(name)
-        if _holds_pairs(path) and os.path.isfile(name):
+        if holds_pairs(path) and os.path.isfile(name):
             groups: list[tuple[Path, ...]] = [(path,)]
-        elif pair := _with_prefix(name, codes):
+        elif pair := with_prefix(name, codes):
             groups = [pair]
         elif os.path.isdir(name):
             groups = _pairs_below(path, codes)
@@ -330,7 +332,7 @@ def find_pairs(
             groups = [group]
             del waiting[:taken]
         else:
-            lacking = next((code for code in codes if not _with_prefix(name, (code,))), codes[1])
+            lacking = next((code for code in codes if not with_prefix(name, (code,))), codes[1])
             raise UserError(f"no such file: {name}.{lacking} or {name}.{lacking}.gz")
         for group in groups:
             label = str(group[0]) if in_folder else name
@@ -354,14 +356,14 @@ def find_lines(paths: Sequence[str], language: str) -> list[LineFile]:
             _list_others(Path(name), files, set(used), f"NAME.{language} or NAME.txt")
             found += [LineFile((path,), str(path), (language,), origin, (), True, scripts) for path in used]
         else:
-            prefixed = None if os.path.exists(name) else _with_prefix(name, (language,))
+            prefixed = None if os.path.exists(name) else with_prefix(name, (language,))
             found.append(LineFile(prefixed or (_regular(Path(name)),), name, (language,), origin, scripts=scripts))
     return _together(found)
 
 
 def _has_lines(path: Path, language: str) -> bool:
-    prefix, code = _split(path)
-    if _holds_pairs(path) or language_codes.places([language], [code]):
+    prefix, code = split_name(path)
+    if holds_pairs(path) or language_codes.places([language], [code]):
         return True
     return suffix(path) == ".txt" and not (prefix and len(code) == 2 and code.isalpha())  # not news.fr.txt
 
