@@ -13,7 +13,7 @@ from xendec_tf.data.config import Batching
 from xendec_tf.data.corpus import Corpus
 from xendec_tf.data.sampler import Cursor, open_sampler
 from xendec_tf.formats import corrections
-from xendec_tf.formats.directions import by_direction
+from xendec_tf.formats.directions import by_direction, find_pairs, of_catalogues
 from xendec_tf.method import crossover
 from xendec_tf.noise import Noise
 from xendec_tf.training.step import as_tensors
@@ -136,6 +136,46 @@ def test_a_correction_serves_its_own_direction_alone(tmp_path):
     assert set(by_direction([path], [("en", "fr"), ("fr", "en"), ("de", "fr")])) == {("en", "fr")}
 
 
+def test_no_file_serves_two_variants_of_a_language(tmp_path):
+    for code in ("pt", "pt_BR"):
+        write(tmp_path / f"{code}.po", [HEADER.format(code), 'msgid "one"\nmsgstr "um"'])
+    for european in ("pt", "pt-PT"):
+        wanted = [("en", "pt-BR"), ("en", european)]
+        expected = {"pt.po": [wanted[1]], "pt_BR.po": [wanted[0]]}
+        assert {file.paths[0].name: [file.languages] for file in find_pairs([tmp_path], wanted)} == expected
+        assert {path.name: own for path, own in of_catalogues(tmp_path.iterdir(), wanted).items()} == expected
+
+
+def test_a_folders_templates_and_other_languages_are_passed_over_and_strange_files_named(tmp_path, caplog):
+    catalogue(tmp_path / "de.po", "de", MEANINGS[:3])
+    unit = '<trans-unit id="a"><source>one</source></trans-unit>'
+    write(tmp_path / "app.xlf", [f'<xliff version="1.2"><file source-language="en"><body>{unit}</body></file></xliff>'])
+    write(tmp_path / "other.csv", ["es,it", "uno,uno"])
+    write(tmp_path / "legal_en.txt", ["one"])
+    assert [file.name for file in find_pairs([tmp_path], [("en", "de"), ("en", "fr")])] == [str(tmp_path / "de.po")]
+    assert caplog.messages[-1].endswith(": legal_en.txt")
+
+
+def test_a_short_english_catalogue_is_not_taken_for_one_from_german(tmp_path):
+    path = write(tmp_path / "en_GB.po", [HEADER.format("en_GB"), 'msgid "color"\nmsgstr ""'])
+    assert of_catalogues([path], [("en", "de"), ("de", "en")]) == {path: []}
+
+
+def test_a_file_of_pairs_is_monolingual_text_in_each_target(tmp_path):
+    path = tmx(tmp_path / "all.tmx", MEANINGS[:40])
+    assert "mono: kept 108 of 120" in succeed(*prepare(tmp_path, "--train", path, "--mono", path)).out
+
+
+def test_two_variants_do_not_share_a_runs_one_tag(prepared, tmp_path):
+    for code in ("en", "de-DE", "de-CH"):
+        write(tmp_path / f"a.{code}", said(code[:2], MEANINGS[:40]))
+    flags = "--source_lang=en", "--target_lang=de-DE,de-CH", "--train", tmp_path / "a", f"--vocabulary_from={prepared}"
+    succeed("prepare", *flags, f"--data_dir={tmp_path / 'data'}")
+    vocabulary = Corpus(tmp_path / "data").vocabulary
+    german, swiss = (vocabulary.towards(("en", code)).prefix for code in ("de-DE", "de-CH"))
+    assert vocabulary.pieces(german) == ["<2:de>"] and swiss != german
+
+
 def test_weights_give_each_path_its_share(tmp_path, texts):
     succeed(*prepare(tmp_path, "--train", texts / "ende", texts / "enfr", "--weights", "1", "3"))
     corpus, batch = drawn(tmp_path / "prepared", rows=3000)
@@ -149,6 +189,7 @@ def test_weights_give_each_path_its_share(tmp_path, texts):
         ("a.tsv", "one\teins\ntwo\tzwei", "does not name both its languages"),
         ("a.csv", "source,target\none,eins", "does not name both its languages"),
         ("a.po", HEADER.format("") + 'msgid "one"\nmsgstr "eins"', "does not name both its languages"),
+        ("a.csv", "source,de,fr\none,eins,un", "does not name both its languages"),
         ("a.txt", "one\teins", "holds no pair of the listed languages"),
         ("a.csv", "en,pl\none,jeden", "holds no pair of the listed languages"),
         ("a.csv", "en,de\none,eins", "no pair into fr; it has en to de; de to en"),

@@ -61,6 +61,12 @@ def test_commands_take_a_direction_and_list_those_that_there_are(run, tmp_path):
     assert scores["lines"] == len(TEST) and scores["chrf"] > 90
 
 
+def test_back_translating_into_another_language_does_not_pass_for_done(run, tmp_path):
+    flags = f"--run_dir={run}", "--input", write(tmp_path / "in", ["one"]), f"--output={tmp_path / 'out.tsv'}"
+    succeed("backtranslate", *flags, "--source_lang=en", "--target_lang=de")
+    assert "comes from other input" in refusal("backtranslate", *flags, "--source_lang=en", "--target_lang=fr")
+
+
 def test_one_command_fills_a_project_in_each_catalogues_language(run, tmp_path):
     (source,) = said("en", TEST[:1])
     for language in ("de", "fr", "pl"):

@@ -92,7 +92,7 @@ class BuildConfig:
         origin = self.origin
         if isinstance(origin, PublicRun):
             return [x for x in self.directions if languages.fitting(origin.public.new_directions, *x)]
-        return [x for x in self.directions if origin and not languages.fitting(origin.directions, *x)]
+        return languages.lacking(origin.directions, self.directions) if origin else []
 
     @property
     def stated(self) -> set[str]:

@@ -170,7 +170,7 @@ def open_translators(flags: argparse.Namespace, one: bool = False) -> "dict[Dire
     asked = direction_flags(flags)
     directions = (not one and languages.fitting(offered, **asked)) or [languages.choose(offered, **asked)]
     translators = {direction: offered[direction] for direction in directions}
-    use_files(translators, flags.glossary, flags.memory)
+    use_files(translators, list(offered), flags.glossary, flags.memory)
     for translator in translators.values():
         translator.min_match = flags.min_match or translator.min_match
     return translators

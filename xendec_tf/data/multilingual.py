@@ -11,6 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xendec_tf.core.errors import UserError
 from xendec_tf.data.config import Data
 from xendec_tf.data.corpus import SIDES, set_stem
 from xendec_tf.data.filters import Classifier, Filtered
@@ -56,7 +57,7 @@ def write(folder: Path, data: Data, inputs: Inputs) -> tuple[Vocabulary, dict[st
         counts = {(x.label, frozenset(x.direction)): x.counts.total() for x in inputs.train if x.counts}
         pairs = []
         for x in inputs.train:
-            expected = counts[x.label, frozenset(x.direction)]  # only one direction of a pair has been read
+            expected = counts.get((x.label, frozenset(x.direction)), 0)  # only one direction of a pair has been read
             pairs.append(WeightedRows(x.label, x.rows(data.skip_invalid), x.share, expected, writers[x.direction]))
         parts = {"parallel": writer.write("parallel", SIDES, pairs)}
         into = {target: writer.towards((source, target)) for source, target in reversed(data.directions)}
@@ -85,5 +86,8 @@ def _sample(inputs: Inputs, data: Data) -> dict[Direction, _Sampled]:
                 for name in ("dev", "test")
             }
             direction = source, target
-            found[direction] = _Sampled(*sample_corpus(inputs.towards(direction), each.towards(direction), earlier))
+            try:
+                found[direction] = _Sampled(*sample_corpus(inputs.towards(direction), each.towards(direction), earlier))
+            except UserError as error:
+                raise UserError(f"{source} to {target}: {error}") from None
     return found

@@ -119,7 +119,7 @@ def borrow_vocabulary(data: Data) -> Vocabulary:
 
 def _with_directions(vocabulary: Vocabulary, known: Mapping[Direction, Ids], data: Data) -> Vocabulary:
     """A trained model's table has no row for a new tag. So a new direction's prefix is spelt, in T5's words."""
-    new = [x for x in data.directions if not language_codes.fitting(known, *x)]
+    new = language_codes.lacking(known, data.directions)
     if new and vocabulary.forces_target:
         raise UserError(
             f"{data.vocabulary_from} has only {language_codes.in_words(known)}; for other directions, start from the "
@@ -191,9 +191,8 @@ class PartWriter(NamedTuple):
                 read_as = direction[1:] if name == "mono" else direction
                 count, own = (group.writer or self)._add(group, read_as or languages, writers, bar)
                 if writers[0].count == before:
-                    raise UserError(
-                        f"nothing is left of the {count:,} lines of {group.label} text; dropped: {describe(own)}"
-                    )
+                    what = " ".join([" to ".join(read_as), group.label]).strip()
+                    raise UserError(f"nothing is left of the {count:,} lines of {what} text; dropped: {describe(own)}")
                 dropped.update(own)
                 read += count
                 pools.append({"name": group.label, "kept": writers[0].count - before, "share": group.share})

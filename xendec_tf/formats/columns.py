@@ -76,6 +76,13 @@ def _language_columns(headings: list[str]) -> dict[int | None, int]:
     return {role: index for index, name in enumerate(named) if name and (role := _role(name[1])) is not None}
 
 
+def named_languages(row: Sequence[str], wanted: tuple[str, ...]) -> tuple[list[str], bool]:
+    """The codes that a row's cells name, and whether another cell is a heading such as `source`."""
+    codes = {heading: _language(heading, wanted) for heading in map(_fold, row)}
+    has_roles = any(_role(heading) is not None for heading, code in codes.items() if not code)
+    return [code for code in codes.values() if code and not code.endswith(_QUALIFIED)], has_roles
+
+
 def numbered(reading: Reading) -> list[int]:
     """The indices that --columns gives, if it gives numbers."""
     return [int(number) - 1 for number in reading.columns] if all(map(str.isdecimal, reading.columns)) else []

@@ -248,7 +248,7 @@ def files_below(folder: Path) -> list[Path]:
     return sorted(path for path in found if path.is_file())
 
 
-def _list_others(folder: Path, files: list[Path], used: set[Path], wanted: str) -> None:
+def list_others(folder: Path, files: list[Path], used: set[Path], wanted: str) -> None:
     others = [str(path.relative_to(folder)) for path in files if path not in used]
     listed = ", ".join(others[:_LISTED])
     if len(others) > _LISTED:
@@ -267,7 +267,7 @@ def _pairs_below(folder: Path, languages: tuple[str, ...]) -> list[tuple[Path, .
     found = [pair for group in by_prefix.values() if (pair := aligned_files(group, languages))]
     aligned = {path for pair in found for path in pair}
     found += [(path,) for path in files if holds_pairs(path) and path not in aligned]
-    _list_others(folder, files, {x for group in found for x in group}, "NAME.{} with NAME.{}".format(*languages))
+    list_others(folder, files, {x for group in found for x in group}, "NAME.{} with NAME.{}".format(*languages))
     return sorted(found)
 
 
@@ -353,7 +353,7 @@ def find_lines(paths: Sequence[str], language: str) -> list[LineFile]:
         if os.path.isdir(name):
             files = files_below(Path(name))
             used = [path for path in files if _has_lines(path, language)]
-            _list_others(Path(name), files, set(used), f"NAME.{language} or NAME.txt")
+            list_others(Path(name), files, set(used), f"NAME.{language} or NAME.txt")
             found += [LineFile((path,), str(path), (language,), origin, (), True, scripts) for path in used]
         else:
             prefixed = None if os.path.exists(name) else with_prefix(name, (language,))

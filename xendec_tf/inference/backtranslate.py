@@ -72,6 +72,7 @@ class _Request:
     lines: tuple[int, int, int]  # the shard's first, its end, and those of a block
     decoding: Decoding
     sampling: Sampling | None
+    prefix: tuple[int, ...] = ()  # of a multilingual model's direction
 
 
 @dataclasses.dataclass
@@ -115,7 +116,8 @@ def backtranslate(job: Job, run: Run, checkpoint: str, go_on: Callable[[int], bo
         first, end = (min(total, k * blocks // job.shards * job.block_lines) for k in (job.shard, job.shard + 1))
         weights = hashlib.sha256(network.output_table.numpy().tobytes()).hexdigest()
         decoding = dataclasses.replace(run.decoding, batch_tokens=Decoding.batch_tokens)  # which changes no text
-        request = _Request(digest.hexdigest(), weights, (first, end, job.block_lines), decoding, job.sampling)
+        prefix = tuple(run.vocabulary.prefix) if run.vocabulary.prefixes else ()
+        request = _Request(digest.hexdigest(), weights, (first, end, job.block_lines), decoding, job.sampling, prefix)
         record = _resume(job, earlier, request)
         if not job.output.exists():
             decoding = dataclasses.replace(run.decoding, batch_tokens=job.batch_tokens or _batch_tokens(run))

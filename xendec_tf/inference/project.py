@@ -7,7 +7,6 @@ from pathlib import Path
 
 from xendec_tf.core.errors import UserError
 from xendec_tf.formats import filling, readers
-from xendec_tf.formats.base import OtherLanguagesError
 from xendec_tf.inference import translate_file
 from xendec_tf.inference.translation_memory import TranslationMemory
 from xendec_tf.inference.translator import Translator
@@ -41,9 +40,9 @@ class Project:
         found = readers.files_below(source) if source.is_dir() else [source]
         catalogues = {path.resolve(): path for path in reversed(found) if filling.is_catalogue(path)}  # links once
         self._states = {path: _state(path) for path in sorted(catalogues.values())}
-        drafts = {path: each for path in self._states if (each := self._open(path, source))}
+        drafts = translate_file.open_drafts(list(self._states), translators, strict=not source.is_dir())
         own = {
-            path: languages.choose(fitting)
+            path: translate_file.direction_of(path, fitting)
             for path, each in drafts.items()
             if (fitting := [x for x, draft in each.items() if _is_own(path, source, draft, x[1])])
         }
@@ -52,21 +51,13 @@ class Project:
             translator = translators[direction]
             translator.memory = TranslationMemory.read(paths, direction, quiet=True).over(translator.memory)
         if output and not own:  # a language's first translation starts from the templates
-            own = {path: languages.choose(each) for path, each in drafts.items()}
+            own = {path: translate_file.direction_of(path, each) for path, each in drafts.items()}
         if not own:
             targets = ", ".join(dict.fromkeys(target for _, target in translators))
             raise UserError(f"{source} holds no .po or XLIFF file for {targets}; templates need --output")
         self._drafts = {path: (drafts[path][x], translators[x]) for path, x in own.items()}
         self._in_place = output is None
         self.destinations = {path: _as_po(output / path.relative_to(source)) if output else path for path in own}
-
-    def _open(self, path: Path, source: Path) -> dict[Direction, filling.Draft]:
-        try:
-            return translate_file.open_drafts(path, self._translators)
-        except OtherLanguagesError:
-            if path == source:
-                raise
-            return {}
 
     def fill(self, path: Path) -> bytes | None:
         """None if there is nothing to write."""

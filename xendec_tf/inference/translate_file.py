@@ -11,7 +11,7 @@ import queue
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,7 +20,7 @@ import msgspec
 from xendec_tf.core import progress
 from xendec_tf.core.errors import UserError
 from xendec_tf.core.records import Translation, count_doubts, summarise_doubts
-from xendec_tf.formats import filling, readers, wmt
+from xendec_tf.formats import directions, filling, readers, wmt
 from xendec_tf.formats.base import OtherLanguagesError
 from xendec_tf.inference.translator import Translator
 from xendec_tf.text import languages, reader
@@ -99,26 +99,36 @@ def translate_lines(job: TranslateJob, load: Callable[[], Translator]) -> Iterat
         log.info("%s", summarise_doubts(doubts, origins.total()))
 
 
-def open_drafts(path: Path, translators: Mapping[Direction, Translator]) -> dict[Direction, filling.Draft]:
-    """The catalogue in each direction that it allows. One that leaves its source open is English, as gettext's are."""
-    drafts = {}
-    for direction, translator in translators.items():
-        try:
-            drafts[direction] = filling.open_draft(path, direction, revises=translator.min_match < 1)
-        except OtherLanguagesError:
-            if len(translators) == 1:
-                raise
-    if not drafts:
-        raise OtherLanguagesError(
-            f"{path} is in other languages; the model translates {languages.in_words(translators)}"
-        )
-    return {x: drafts[x] for x in languages.fitting(drafts, "en")} or drafts
+def open_drafts(
+    paths: list[Path], translators: Mapping[Direction, Translator], strict: bool
+) -> dict[Path, dict[Direction, filling.Draft]]:
+    """Each catalogue in the directions that it allows. One that allows none is left out, or refused if `strict`."""
+    offered = list(translators)
+    fitting = directions.of_catalogues(paths, offered) if len(offered) > 1 else dict.fromkeys(paths, offered)
+    drafts: dict[Path, dict[Direction, filling.Draft]] = collections.defaultdict(dict)
+    for path in paths:
+        for direction in fitting[path]:
+            try:
+                drafts[path][direction] = filling.open_draft(path, direction, translators[direction].min_match < 1)
+            except OtherLanguagesError:
+                if strict and len(offered) == 1:
+                    raise
+        if strict and not drafts.get(path):
+            raise UserError(f"{path} is in other languages; the model translates {languages.in_words(offered)}")
+    return drafts
+
+
+def direction_of(path: Path, fitting: Collection[Direction]) -> Direction:
+    try:
+        return languages.choose(fitting)
+    except UserError as error:
+        raise UserError(f"{path} does not settle its direction, so {error}") from None
 
 
 def fill_catalogue(path: Path, translators: Mapping[Direction, Translator]) -> bytes:
     """The catalogue, with what it lacked translated."""
-    drafts = open_drafts(path, translators)
-    direction = languages.choose(drafts)
+    drafts = open_drafts([path], translators, strict=True)[path]
+    direction = direction_of(path, drafts)
     filled = filling.Filled()
     content = fill(drafts[direction], translators[direction], filled)
     report(filled, translators[direction])

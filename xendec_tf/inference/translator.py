@@ -307,15 +307,19 @@ def read_glossaries(path: Path | None, directions: Sequence[Direction]) -> dict[
     }
 
 
-def use_files(translators: Mapping[Direction, Translator], glossary: Path | None, memory: Sequence[Path]) -> None:
-    """Gives each translator the terms and the human translations of its direction."""
-    for direction, terms in read_glossaries(glossary, list(translators)).items():
-        translators[direction].use_glossary(terms)
+def use_files(
+    translators: Mapping[Direction, Translator], offered: Sequence[Direction], glossary: Path | None, memory: list[Path]
+) -> None:
+    """Gives each translator the terms and the human translations of its direction, among the model's `offered`."""
+    for direction, terms in read_glossaries(glossary, offered).items():
+        if direction in translators:
+            translators[direction].use_glossary(terms)
     if memory:
         from xendec_tf.formats.directions import by_direction
 
-        for direction, paths in by_direction(memory, list(translators)).items():
-            translators[direction].use_memory(*paths)
+        for direction, paths in by_direction(memory, offered).items():
+            if direction in translators:
+                translators[direction].use_memory(*paths)
 
 
 def locate(path: Path, needs_run: bool = False) -> Path:

@@ -188,6 +188,17 @@ def fitting(offered: Collection[Direction], source_lang: str = "", target_lang: 
     return found
 
 
+def lacking(offered: Collection[Direction], wanted: Collection[Direction]) -> list[Direction]:
+    """The wanted directions that no offered one serves. None serves two targets, such as de-DE and de-CH."""
+    targets: dict[Direction, str] = {}
+    served = set()
+    for direction in sorted(wanted, key=lambda x: x not in offered):
+        for own in fitting(offered, *direction)[:1]:
+            if targets.setdefault(own, direction[1]) == direction[1]:
+                served.add(direction)
+    return [direction for direction in wanted if direction not in served]
+
+
 def choose(offered: Collection[Direction], source_lang: str = "", target_lang: str = "") -> Direction:
     """The one direction that these codes leave."""
     found = fitting(offered, source_lang, target_lang)
