@@ -62,6 +62,7 @@ def test_the_bundled_recipes_turn_it_off_and_keep_their_folders():
         "demo",
         "multi30k_ende",
         "multi30k_enfr",
+        "multi30k_multilingual",
         "wmt14_ende",
         "wmt14_enfr",
     }
