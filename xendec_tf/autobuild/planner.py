@@ -285,21 +285,24 @@ def _multilingual_stages(estimate: Estimate, backtranslates: bool) -> list[Stage
     made = Stage(BACKTRANSLATED, kind, purpose, "", second, BOTH_WAYS, {}, lines)
     gin = {"Batching.add_backtranslated": True, "Batching.backtranslated_ratio": ratio}
     purpose = "Goes on from those weights, on real and machine-made pairs"
-    return [shown, made, _training_stage(estimate, RUN, purpose, last, (1 + ratio) * text.pairs.pieces, gin)]
+    rate = rules.later_rate if backtranslates else rules.pivot_rate
+    return [shown, made, _training_stage(estimate, RUN, purpose, last, (1 + ratio) * text.pairs.pieces, gin, rate)]
 
 
 def _share(estimate: Estimate, share: float) -> str:
     return "" if estimate.seconds is None or share == 1 else f", in {share:.0%} of the time"
 
 
-def _training_stage(estimate: Estimate, name: str, purpose: str, share: float, pieces: float, gin: Values) -> Stage:
+def _training_stage(
+    estimate: Estimate, name: str, purpose: str, share: float, pieces: float, gin: Values, most_rate: float = math.inf
+) -> Stage:
     """A stage that trains on a text of so many pieces. With back-translations, it starts from their model."""
     start = BOTH_WAYS if "Batching.add_backtranslated" in gin else ""
     rules = estimate.rules
     passes = share * estimate.pieces / max(1, pieces)
     _, dropout, peak = max(row for row in rules.regularisation if passes >= row[0])
     if estimate.adapting or start:
-        peak = min(peak, rules.adapting_rate if estimate.adapting else rules.later_rate)
+        peak = min(peak, most_rate, rules.adapting_rate if estimate.adapting else rules.later_rate)
     gin = gin | {"Model.dropout": dropout} | _intervals(estimate, share)
     if estimate.public:
         is_t5 = estimate.model.rms_norm  # the other families have layer norms

@@ -69,6 +69,7 @@ class Planner(_Positive):
     backtranslation_needs: tuple[int, int]
     pivot_shares: tuple[float, float]
     pivot_ratio: float
+    pivot_rate: float
 
     def __post_init__(self) -> None:
         super().__post_init__()
