@@ -75,7 +75,7 @@ def by_direction(paths: Sequence[str | Path], directions: Sequence[Direction]) -
 def of_catalogues(paths: Iterable[Path], directions: Sequence[Direction]) -> dict[Path, list[Direction]]:
     """The directions in which each catalogue might be filled. A template allows any from its source language."""
     codes = _codes(directions)
-    stated = {(x,): ["en"] if readers.suffix(x) == ".pot" else _stated(x, codes) for x in paths}
+    stated: dict[_Unit, list[str]] = {(x,): ["en"] if readers.suffix(x) == ".pot" else _stated(x, codes) for x in paths}
     served = _served(stated, codes)
     found = {}
     for (path,), own in stated.items():
