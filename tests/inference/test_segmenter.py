@@ -27,9 +27,9 @@ def pieces(texts):
 
 def split(texts, limit):
     run = dataclasses.replace(RUN, decoding=Decoding(max_length=limit))
-    ours = Segmenter(run, PlaceholderProcessor(None), lambda x: pieces(x) > limit).split(np.array(texts, object))
+    ours = Segmenter(run, "en", PlaceholderProcessor(None), lambda x: pieces(x) > limit).split(np.array(texts, object))
     placeholders = PlaceholderProcessor(None, ops=GraphStringOps())
-    theirs = Segmenter(run, placeholders, lambda x: GRAPH.encode(x, limit).cut).split(tf.constant(texts))
+    theirs = Segmenter(run, "en", placeholders, lambda x: GRAPH.encode(x, limit).cut).split(tf.constant(texts))
     assert [x.decode() for x in theirs.sources.numpy()] == ours.sources.tolist()
     assert theirs.rows.numpy().tolist() == ours.rows.tolist()
     return [[x for x in ours.sources[ours.rows == row] if x] for row in range(len(texts))]

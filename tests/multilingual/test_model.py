@@ -99,6 +99,42 @@ def test_both_exports_hold_every_direction_with_its_memory_and_a_bare_batch_mixe
         bare(text=tf.constant([english]), target_lang=tf.constant(["pl"]))
 
 
+def test_a_bare_saved_model_reads_numbers_terms_and_matches_in_each_texts_own_language(run, tmp_path):
+    protected = shutil.copytree(run, tmp_path / "run")
+    stored = json.loads((protected / "run.json").read_text())
+    (protected / "run.json").write_text(json.dumps(stored | {"protection": {}}))
+    terms = write(tmp_path / "terms.csv", ["de,fr", "Gift,poison"])
+    memory = write(tmp_path / "memory.csv", ["de,fr", "Die,La"])
+    succeed("export", f"--run_dir={protected}", f"--output_dir={tmp_path}/out", "--glossary", terms, "--memory", memory)
+    cases = [
+        ("en-de", "red 1,250 dog", "1.250"),
+        ("de-en", "rot 1,250 hund", "1.250"),
+        ("fr-de", "rouge 1,250 chien", "1,250"),
+        ("en-de", "red dog 12/25/2020", "25.12.2020"),
+        ("de-fr", "rot Gift hund", "poison"),
+        ("de-fr", "Die", "La"),
+        ("fr", "rot Gift 12 hund", "poison"),
+    ]
+    asked, texts, expected = zip(*cases, ("en-fr", "red Gift dog", ""), ("en-fr", "Die", ""), strict=True)
+    with tf.Graph().as_default(), tf.compat.v1.Session() as session:  # as TF Serving loads it
+        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(tmp_path / "out/1")).signature_def
+
+        def ask(name, output, **inputs):
+            feed = {signatures[name].inputs[key].name: values for key, values in inputs.items()}
+            return session.run(signatures[name].outputs[output].name, feed)
+
+        found = [x.decode() for x in ask("serving_default", "translation", text=texts, target_lang=asked)]
+        assert [x for x, part in zip(found, expected, strict=True) if part not in x] == []
+        assert "poison" not in found[-2] and found[-1] != "La"
+        assert ask("n_best", "translations", text=[], target_lang=[]).shape == (0, 4)
+        scores = ask("score", "score", source=texts[:3], target=found[:3], target_lang=asked[:3])
+        with pytest.raises(tf.errors.InvalidArgumentError, match="give target_lang a direction"):
+            ask("serving_default", "translation", text=texts[:1], target_lang=["de"])
+    exported = Translator.load_all(tmp_path / "out")
+    own = [exported[tuple(x.split("-"))].score([a], [b])[0] for x, a, b in zip(asked[:3], texts, found, strict=False)]
+    assert scores == pytest.approx(own, abs=1e-4)
+
+
 def test_one_pair_goes_on_from_a_multilingual_run_under_its_tag(run, texts, tmp_path):
     corpus = "--source_lang=en", "--target_lang=fr", "--train", texts / "enfr", f"--data_dir={tmp_path / 'data'}"
     succeed("prepare", *corpus, f"--vocabulary_from={run}")

@@ -27,7 +27,7 @@ from xendec_tf.placeholders import (
     unmasking,
 )
 from xendec_tf.placeholders.glossary import Glossary
-from xendec_tf.placeholders.graph_string_ops import GraphStringOps
+from xendec_tf.placeholders.graph_string_ops import GraphStringOps, Varying
 from xendec_tf.placeholders.processor import PlaceholderProcessor, SpanCounts
 from xendec_tf.placeholders.rules import Rules
 from xendec_tf.placeholders.stand_ins import legible
@@ -434,6 +434,27 @@ def test_the_graph_does_as_python_does(rules):
             assert [x.decode() for x in results.numpy()] == expected.texts.tolist()
             assert repaired.numpy().tolist() == expected.repaired.tolist()
             assert {x: list(y.numpy()) for x, y in doubts.items()} == {x: list(y) for x, y in expected.doubts.items()}
+
+
+def test_one_graph_handles_each_direction_as_python_does():
+    pairs = [("en", "de"), ("en", "fr"), ("de", "en"), ("tr", "en"), ("en", "tr"), ("fr", "de"), ("de", "de")]
+    texts = ["Take 1,250 mg or 2.5 g at 8:30 pm on 12/25/2020.", "BIG LIST", "Siehe Kap. Eins. Es ist da.", "big list"]
+    rules = Rules(Protection(), tuple(map(Varying, zip(*pairs, strict=True))))
+
+    @tf.function(input_signature=[tf.TensorSpec([], tf.int32)], autograph=False)
+    def in_graph(direction):
+        graph = PlaceholderProcessor(rules, ops=GraphStringOps(direction))
+        masked = graph.hide(tf.constant(texts))
+        return masked.sources, graph.restore(masked, masked.sources).texts
+
+    seen = set()
+    for direction, pair in enumerate(pairs):
+        plain = PlaceholderProcessor(Rules(Protection(), pair))
+        masked = plain.hide(plain.ops.strings(texts))
+        expected = *masked.sources, *plain.restore(masked, masked.sources).texts
+        assert tuple(x.decode() for column in in_graph(direction) for x in column.numpy()) == expected
+        seen.add(expected)
+    assert len(seen) == len(pairs)
 
 
 def test_a_text_is_treated_alike_whatever_texts_come_with_it():

@@ -71,7 +71,8 @@ def test_a_line_break_spelt_in_bytes_stays_on_one_line(vocabulary, graph):
 def test_each_source_gets_the_prefix_of_its_direction(vocabulary):
     prefixes = {("en", "de"): [7, 8, 9], ("de", "en"): [5], ("en", "fr"): []}
     text = graph_text.GraphText(vocabulary.with_prefixes(prefixes), list(prefixes))
-    ids, lengths, _ = text.encode(tf.constant(["a b", "a b", "a b", ""]), 50, direction=tf.constant([2, 0, 1, 0]))
     plain = vocabulary.encode(["a b"])[0].tolist()
-    found = [row[:length] for row, length in zip(ids.numpy().tolist(), lengths.numpy(), strict=True)]
-    assert found == [plain, [7, 8, 9, *plain], [5, *plain], plain[-1:]]
+    for direction, prefix in enumerate(prefixes.values()):
+        ids, lengths, _ = text.encode(tf.constant(["a b", ""]), 50, direction=tf.constant(direction))
+        found = [row[:length] for row, length in zip(ids.numpy().tolist(), lengths.numpy(), strict=True)]
+        assert found == [[*prefix, *plain], plain[-1:]]

@@ -92,7 +92,7 @@ class Pipeline:
         self._reads_24_hours = self._protects and run.vocabulary.one_way and numbers.has_24_hours(pair)
         self._checks = Checks(pair, run.vocabulary.known_pieces(source=True))
         glossary = Glossary(run.glossary) if isinstance(run, Export) else None
-        self.segmenter = Segmenter(run, PlaceholderProcessor(rules_of(run), glossary), self._too_long)
+        self.segmenter = Segmenter(run, pair[0], PlaceholderProcessor(rules_of(run, pair), glossary), self._too_long)
 
     def with_terms(self, terms: Terms) -> "Pipeline":
         """These terms win over those that it has. The two pipelines share their tally."""

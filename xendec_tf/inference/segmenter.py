@@ -16,6 +16,7 @@ from xendec_tf.placeholders.string_ops import Ints, Mask, Strings
 from xendec_tf.storage.export_folder import Export
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import moses
+from xendec_tf.text.languages import Direction
 
 
 class Segments(NamedTuple):
@@ -32,6 +33,7 @@ class Segmenter:
     """Translate the sources of `split(texts)` as `spelt` gives them, and give the translations to `join`."""
 
     run: Run | Export
+    source_lang: str  # the run's; but in a graph it may vary
     placeholders: PlaceholderProcessor
     too_long: Callable[[Strings], Mask]  # whether each string has more pieces than `Decoding.max_length`
 
@@ -40,9 +42,9 @@ class Segmenter:
         ops = self.placeholders.ops
         masked = self.placeholders.hide(texts, flags) if self.placeholders else None
         rows = masked.source_owners if masked else ops.arange(texts)
-        lines = self.tokenize(masked.sources if masked else texts, self.run.source_lang)
+        lines = self.tokenize(masked.sources if masked else texts, self.source_lang)
         room = self.run.decoding.max_length - len(self.run.vocabulary.prefix)
-        sources, line_of = sentences.fit(ops, lines, self.run.source_lang, room, self.too_long)
+        sources, line_of = sentences.fit(ops, lines, self.source_lang, room, self.too_long)
         rows = ops.take(rows, line_of)
         controls = ops.take(masked.controls, rows) if isinstance(masked, Masked) else ops.full("", rows)
         return Segments(sources, rows, controls, lines, line_of, masked)
@@ -78,8 +80,8 @@ class Segmenter:
         return ops.strings(moses.tokenize(lines, language)) if self.run.processor.moses else lines
 
 
-def rules_of(run: Run | Export) -> Rules | None:
+def rules_of(run: Run | Export, pair: Direction) -> Rules | None:
     """None for a run without protection."""
     if run.processor.protection is None:
         return None
-    return Rules.of(run.processor.protection, (run.source_lang, run.target_lang), run.vocabulary)
+    return Rules.of(run.processor.protection, pair, run.vocabulary)

@@ -1,24 +1,41 @@
 """`StringOps` on tensors, with only such ops as stock TF Serving has."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import tensorflow as tf
 
-from xendec_tf.placeholders.string_ops import CUT, Column, Ints, Mask, Same, StringOps, Strings
+from xendec_tf.placeholders.string_ops import CUT, Column, Ints, Mask, Result, Same, StringOps, Strings
 from xendec_tf.text import graph
 
 
 @functools.lru_cache(maxsize=16)
-def _traced(ops: StringOps, function: Callable[..., Any], *dtypes: tf.DType) -> Any:
-    specs = [tf.TensorSpec([None], dtype) for dtype in dtypes]
+def _traced(function: Callable[..., Any], *dtypes: tf.DType) -> Any:
+    ops, specs = GraphStringOps(), [tf.TensorSpec([None], dtype) for dtype in dtypes]
     return tf.function(lambda *columns: function(ops, *columns), autograph=False).get_concrete_function(*specs)
 
 
+class Varying(tuple):
+    """A setting, such as a language, with a value for each direction that one graph serves."""
+
+
 class GraphStringOps(StringOps):
+    def __init__(self, direction: tf.Tensor | None = None) -> None:
+        self._direction = direction  # a scalar, which chooses among the values of each `Varying` setting
+
+    def switch(self, work: Callable[..., Result], *settings: Any, key: Callable[..., Hashable] | None = None) -> Result:
+        if not isinstance(settings[0], Varying):
+            return work(*settings)
+        cases = list(zip(*settings, strict=True))
+        keys = [key(*case) for case in cases] if key else cases
+        branches = {name: functools.partial(work, *case) for name, case in zip(keys, cases, strict=True)}
+        if len(branches) == 1:
+            return work(*cases[0])
+        return tf.switch_case(tf.gather(list(map(list(branches).index, keys)), self._direction), [*branches.values()])
+
     def call(self, function: Callable[..., Any], *columns: Column) -> Any:
-        return _traced(self, function, *(column.dtype for column in columns))(*columns)
+        return _traced(function, *(column.dtype for column in columns))(*columns)
 
     def strings(self, values: Sequence[str]) -> Strings:
         return tf.constant(list(values), tf.string)

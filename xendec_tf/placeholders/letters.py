@@ -1,5 +1,6 @@
 """What differs from language to language in letters: their case, and those that a model has no piece for."""
 
+import functools
 from collections.abc import Sequence
 
 from xendec_tf.placeholders.stand_ins import RESERVED
@@ -31,15 +32,18 @@ _MISSING_LETTERS = {
 
 
 def lower(ops: StringOps, strings: Strings, language: str) -> Strings:
-    if languages.primary(language) in _DOTLESS_I:
-        strings = ops.rewrite(strings, ("I", "ı"), ("İ", "i"))
-    return ops.lower(strings)
+    return ops.lower(_if_dotless(ops, strings, language, ("I", "ı"), ("İ", "i")))
 
 
 def upper(ops: StringOps, strings: Strings, language: str) -> Strings:
-    if languages.primary(language) in _DOTLESS_I:
-        strings = ops.replace(strings, "i", "İ")
-    return ops.upper(strings)
+    return ops.upper(_if_dotless(ops, strings, language, ("i", "İ")))
+
+
+def _if_dotless(ops: StringOps, strings: Strings, language: str, *rules: tuple[str, str]) -> Strings:
+    def is_dotless(code: str) -> bool:
+        return languages.primary(code) in _DOTLESS_I
+
+    return ops.switch(lambda x: ops.rewrite(strings, *rules) if is_dotless(x) else strings, language, key=is_dotless)
 
 
 def capitalise(ops: StringOps, strings: Strings, language: str) -> Strings:
@@ -65,7 +69,10 @@ def restore(ops: StringOps, outputs: Strings, language: str) -> Strings:
     >>> restore(ops, ops.strings([f"{UNWRITTEN}ffnungszeiten der {UNWRITTEN}rzte"]), "de").tolist()
     ['Öffnungszeiten der Ärzte']
     """
-    rules = _MISSING_LETTERS.get(languages.primary(language), ())
-    return ops.apply_where(
-        ops.has(outputs, UNWRITTEN), lambda x: ops.rewrite(x, (f"{UNWRITTEN}+", UNWRITTEN), *rules), outputs
-    )
+
+    def restored(strings: Strings, code: str) -> Strings:
+        rules = _MISSING_LETTERS.get(languages.primary(code), ())
+        return ops.rewrite(strings, (f"{UNWRITTEN}+", UNWRITTEN), *rules)
+
+    lacking = ops.has(outputs, UNWRITTEN)
+    return ops.apply_where(lacking, lambda x: ops.switch(functools.partial(restored, x), language), outputs)

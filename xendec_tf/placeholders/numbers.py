@@ -43,7 +43,7 @@ _COUNTED = rf"\b(?i:{_AMOUNTS}):? {_LIST}|\b(?:at|for|has|had|have) {_LIST} (?:[
 _VERSION = r"\A\d+\.\d+(?:[abcz]|rc|dev|beta|[A-Z]{3,}|/[\d.]+|\+)\z"  # 3.9b, 4.2BSD, 3.8/3.9, 3.8+
 # And 100,200 may be two numbers.
 _TUPLE = rf"\b(?i:point|position|coordinates?|ports|colou?r|rgb)(?: is|:)? \(?{_NUMBER}"
-_THREE_DIGITS = r"(?:\A|[^\d.,])[1-9]\d?\d?[.,]\d{3}(?:[^\d.]|\z)"  # which one language reads as thousands
+THREE_DIGITS = r"(?:\A|[^\d.,])[1-9]\d?\d?[.,]\d{3}(?:[^\d.]|\z)"  # which one language reads as thousands
 
 _HOUR = _MONTH = r"(?:1[0-2]|0?[1-9])"
 _LATE_DAY = r"(?:1[3-9]|[23]\d)"
@@ -95,6 +95,17 @@ def has_24_hours(pair: tuple[str, str]) -> bool:
     return languages.primary(pair[0]) == "en" and languages.primary(pair[1]) != "en"
 
 
+def _clock(source: str, target: str) -> str:
+    """What stands between hours and minutes where a time is turned into one of 24 hours; else ""."""
+    return "" if not has_24_hours((source, target)) else HOURS if languages.primary(target) == "fr" else ":"
+
+
+def without_half_days(ops: StringOps, outputs: Strings, pair: tuple[str, str]) -> Strings:
+    """A model may copy the pm after a time that now has 24 hours."""
+    rule = rf"({_NUMBER}) ?(?i:pm\b|[ap]\.m\b(?:\.( ))?)", r"\1\2"
+    return ops.switch(lambda *x: ops.replace(outputs, *rule) if has_24_hours(x) else outputs, *pair, key=_clock)
+
+
 def localise(ops: StringOps, hidden: Hidden, pair: tuple[str, str]) -> Localised:
     """The value of each of the segments' stand-ins, as the translation is to have it.
 
@@ -107,12 +118,11 @@ def localise(ops: StringOps, hidden: Hidden, pair: tuple[str, str]) -> Localised
     # The words round a number tell what it is, whatever tags stand between them.
     no_tag = ~ops.has(ops.found(ops.cut(hidden.strings, STAND_IN))[0], f"[{TAGS}]")
     plain = Hidden(ops.replace(hidden.strings, f"[{TAGS}]", ""), ops.compress(hidden.values, no_tag))
-    values, unsure = _quantities(ops, plain, pair)
-    if not languages.same(*pair):
-        values, unsure_dates = _dates(ops, Hidden(plain.strings, values), pair[1])
-        unsure |= unsure_dates
-    if has_24_hours(pair):
-        values = _times(ops, plain, values, pair[1])
+    values, unsure = ops.switch(lambda *x: _quantities(ops, plain, x), *pair, key=lambda a, b: (a, separators(b)))
+    dated = Hidden(plain.strings, values)
+    dates = ops.switch(lambda *x: _dates(ops, dated, x), *pair, key=lambda a, b: (languages.same(a, b), b))
+    values = ops.switch(lambda *x: _times(ops, plain, dates.values, x), *pair, key=_clock)
+    unsure |= dates.unsure
     return Localised(ops.place(hidden.values, no_tag, values), ops.place(ops.all_false(no_tag), no_tag, unsure))
 
 
@@ -139,7 +149,7 @@ def _quantities(ops: StringOps, hidden: Hidden, pair: tuple[str, str]) -> Locali
     )
     quantity &= ~ops.has_in(quantity, values, _VERSION)
     # Copied, 1.250 would be read as a thousand and more. Copied, 2.5 is only in the wrong style.
-    misleading = ops.has_in(separated, values, _THREE_DIGITS) & ~ops.has_in(separated, values, r"[`{}%]|://|\A<\pL")
+    misleading = ops.has_in(separated, values, THREE_DIGITS) & ~ops.has_in(separated, values, r"[`{}%]|://|\A<\pL")
 
     is_version, may_be_version = ops.all_false(values), ops.all_false(values)
     if source[0] == ".":
@@ -169,10 +179,10 @@ def _versions(ops: StringOps, hidden: Hidden, quantity: Mask, misleading: Mask, 
     return dotted & named, dotted & ~named & ~counted
 
 
-def _dates(ops: StringOps, hidden: Hidden, language: str) -> Localised:
+def _dates(ops: StringOps, hidden: Hidden, pair: tuple[str, str]) -> Localised:
     """In the target's order, if the form tells the day from the month. 03/04/2020 does not, and is copied."""
     values = hidden.values
-    locale = locale_of(language)
+    locale = None if languages.same(*pair) else locale_of(pair[1])
     dated = ops.has(values, rf"\A\d\d?[./]\d\d?[./]{_YEAR}\z")
     if locale is None or ops.none(dated):
         return Localised(values, ops.all_false(values))
@@ -185,9 +195,9 @@ def _dates(ops: StringOps, hidden: Hidden, language: str) -> Localised:
     return Localised(ops.replace_in(dated & ~unsure, values, rf"\A(\d\d?)[./]({_MONTH})[./]({_YEAR})\z", form), unsure)
 
 
-def _times(ops: StringOps, hidden: Hidden, others: Strings, language: str) -> Strings:
+def _times(ops: StringOps, hidden: Hidden, others: Strings, pair: tuple[str, str]) -> Strings:
     """With 20 for the 8 of "8 pm", and the `others` for all else. A model often drops the pm."""
-    if ops.none(ops.has(hidden.strings, _NUMBER + HALF_DAY)):
+    if not has_24_hours(pair) or ops.none(ops.has(hidden.strings, _NUMBER + HALF_DAY)):
         return others
     phrases = ops.cut(hidden.strings, f"{_NO_TIME}|{_TIMES}").pieces
     phrase_of = ops.found(ops.cut(phrases, STAND_IN))[1]
@@ -204,6 +214,6 @@ def _times(ops: StringOps, hidden: Hidden, others: Strings, language: str) -> St
     pm = ops.take(ops.has(phrases, r"(?i)p\.?m\z"), phrase_of) != in_other_half
 
     converted = ops.to_digits(hours + 12 * ops.cast(pm)) + ops.replace(times, r"\A\d+", "")
-    if languages.primary(language) == "fr":
+    if _clock(*pair) == HOURS:
         converted = ops.replace(converted, r"\A(\d+)[:.](\d+)\z", rf"\1{HOURS}\2")
     return ops.where(timed, ops.rejoin(parts, converted, hidden.values), others)

@@ -153,14 +153,17 @@ def _non_breaking_prefixes(language: str) -> str:
 
 def _at_ends(ops: StringOps, language: str, own: Sequence[str], cut: str, texts: Strings) -> Strings:
     """With `cut` in place of the space after each sentence but the last. `own` are the user's abbreviations."""
+    return ops.switch(lambda code: ops.rewrite(texts, *_end_rules(code, own, cut)), language)
+
+
+def _end_rules(language: str, own: Sequence[str], cut: str) -> tuple[tuple[str, str], ...]:
     always = "|".join([r"e\.g|i\.e|z\. ?B|vs|cf|Mr|Mrs|Dr", *(re2.escape(word.strip(". ")) for word in own)])
     article = "" if languages.primary(language) in _DOTTED_ORDINALS.split() else _ARTICLE
     initials = r"(?:\pL\.)*[\p{Lu}\p{Ll}]"
     usually = rf"{_ABBREVIATIONS}|{_non_breaking_prefixes(language)}|{initials}|{article}\d\d?\d?"
     before = r"(?:\A|[^\pL\pN'’.,])"
     # WORD marks a full stop for the later rules to pass over.
-    return ops.rewrite(
-        texts,
+    return (
         (rf"{before}(?i:{usually})\.", rf"\0{WORD}"),
         (rf"{WORD}( {_STARTER})", r"\1"),
         (rf"\b((?i:{_LETTERED}) \pL\.){WORD}", r"\1"),

@@ -20,7 +20,7 @@ piece came from:
 import functools
 import itertools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -35,6 +35,7 @@ Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Column = Strings | Ints | Mask
 Same = TypeVar("Same", Strings, Ints, Mask)
+Result = TypeVar("Result")
 
 CUT = "\0"  # no text holds it, so it can mark where to split
 AROUND = f"{CUT}\\0{CUT}"  # rewrites a match as a piece of its own
@@ -97,6 +98,13 @@ class StringOps:
     def call(self, function: Callable[..., Any], *columns: Column) -> Any:
         """`function(self, *columns)`. A graph holds the function once, however often it is called."""
         return function(self, *columns)
+
+    def switch(self, work: Callable[..., Result], *settings: Any, key: Callable[..., Hashable] | None = None) -> Result:
+        """`work(*settings)`. All code that looks at a language goes through this, since in a graph it may vary.
+
+        A graph holds `work` once for each value of `key(*settings)`, or else of the settings.
+        """
+        return work(*settings)
 
     def strings(self, values: Sequence[str]) -> Strings:
         return np.array(values, object)

@@ -103,8 +103,7 @@ def unmask(ops: StringOps, masked: Masked, outputs: Strings, rules: Rules) -> Re
     """
     found, sent, language = masked.spans, masked.sent, rules.languages[1]
     outputs = _cleaned(ops, masked, letters.restore(ops, stand_ins.from_model(ops, outputs), language))
-    if numbers.has_24_hours(rules.languages):
-        outputs = ops.replace(outputs, rf"([{series(NUMBER)}]) ?(?i:pm\b|[ap]\.m\b(?:\.( ))?)", r"\1\2")
+    outputs = numbers.without_half_days(ops, outputs, rules.languages)
     strings = ops.place(masked.segments, sent, ops.take(outputs, ops.argsort(masked.source_order)))
     changed = strings != masked.segments
     strings, missing = _with_each_stand_in(ops, masked, strings)

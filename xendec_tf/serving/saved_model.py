@@ -5,6 +5,7 @@ import functools
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import tensorflow as tf
 
@@ -16,12 +17,14 @@ from xendec_tf.inference.segmenter import Segmenter, rules_of
 from xendec_tf.inference.tensorflow_engines import RunEngine
 from xendec_tf.inference.translation_memory import TranslationMemory
 from xendec_tf.layers.transformer import Transformer
-from xendec_tf.placeholders.glossary import Glossary
-from xendec_tf.placeholders.graph_string_ops import GraphStringOps
+from xendec_tf.placeholders import numbers
+from xendec_tf.placeholders.glossary import Glossary, Matches
+from xendec_tf.placeholders.graph_string_ops import GraphStringOps, Varying
 from xendec_tf.placeholders.processor import PlaceholderProcessor
+from xendec_tf.placeholders.string_ops import StringOps, Strings
 from xendec_tf.storage.run_folder import Run
 from xendec_tf.text import languages
-from xendec_tf.text.graph import SPACES, GraphText, compose
+from xendec_tf.text.graph import SPACES, Encoded, GraphText, compose
 from xendec_tf.text.languages import Direction
 from xendec_tf.text.vocabulary import STRAY_BYTE
 
@@ -63,39 +66,90 @@ def _hashes(strings: tf.Tensor) -> tf.Tensor:
     return tf.strings.to_hash_bucket_fast(strings, 2**63 - 1)
 
 
+class _Route(NamedTuple):
+    """What a value of `target_lang` asks for."""
+
+    languages: Direction  # where the source's is not known, a text is handled as if it were in the target's
+    direction: int  # among the run's; it chooses the prefix
+    glossary: Glossary
+    memory: GraphMemory | None
+    misreads_numbers: bool  # whether the value of 1,250 depends on a source language that is not known
+
+
+def _routes(
+    run: Run, glossaries: Mapping[Direction, dict[str, str]], memories: Mapping[Direction, TranslationMemory]
+) -> dict[str, _Route]:
+    """Each direction; and each target alone, unless the model must be told the source language."""
+
+    def route(*into: Direction) -> _Route:
+        source, target = into[0]
+        terms = {a: b for x in reversed(into) for a, b in glossaries.get(x, {}).items()}
+        pairs = functools.reduce(TranslationMemory.over, (memories.get(x, TranslationMemory()) for x in into))
+        converts = run.processor.protection and any(
+            numbers.separators(x) != numbers.separators(target) for x, _ in into
+        )
+        return _Route(
+            (source if len(into) == 1 else target, target),
+            run.directions.index(into[0]),
+            Glossary(terms),
+            GraphMemory(pairs) if pairs else None,
+            len(into) > 1 and bool(converts),
+        )
+
+    routes = {languages.label(x): route(x) for x in run.directions}
+    for target in dict.fromkeys(target for _, target in run.directions):
+        into = [x for x in run.directions if x[1] == target]
+        if len({tuple(run.vocabulary.towards(x).prefix) for x in into}) == 1:
+            routes[target] = route(*into) if len(into) > 1 else routes[languages.label(into[0])]
+    return routes
+
+
+class _Glossaries(Glossary):
+    """One for each route, of which the graph chooses one as it runs."""
+
+    def __init__(self, each: Sequence[Glossary]) -> None:
+        super().__init__(term for glossary in each for term in glossary.terms.items())
+        self._each = Varying(each)
+
+    def match(self, ops: StringOps, strings: Strings) -> Matches:
+        return ops.switch(lambda x: x.match(ops, strings), self._each, key=lambda x: tuple(x.terms.items()))
+
+
 class _Signatures:
     """Text handling round the module's `search` and `force`, which take ids. `Translator` calls those two directly.
 
-    It serves one target language. A `direction` [B] is each text's number among the run's, and chooses its prefix.
+    The scalar `route` is a place among the routes. They share one graph, which branches where languages differ.
     """
 
-    def __init__(self, run: Run, module: tf.Module, glossary: Glossary, memory: GraphMemory | None) -> None:
+    def __init__(self, run: Run, module: tf.Module, routes: Sequence[_Route]) -> None:
         self._module = module
-        self._memory = memory
+        self._routes = routes
         self._decoding = run.decoding
-        self._segmenter = Segmenter(
-            dataclasses.replace(run, processor=dataclasses.replace(run.processor, moses=False)),
-            PlaceholderProcessor(rules_of(run), glossary, GraphStringOps()),
-            lambda sources: module.text.encode(sources, run.decoding.max_length).cut,
+        self._languages = cast(Direction, tuple(map(Varying, zip(*(x.languages for x in routes), strict=True))))
+        self._run = dataclasses.replace(
+            run,
+            vocabulary=max(map(run.vocabulary.towards, run.directions), key=lambda x: len(x.prefix)),
+            processor=dataclasses.replace(run.processor, moses=False),
         )
         # One graph serves both `translate` and `n_best`.
-        specs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([None], tf.int32), tf.TensorSpec([], tf.int32)]
-        self._best = tf.function(self._with_memory if memory else self._first_n, input_signature=specs, autograph=False)
+        specs = [tf.TensorSpec([None], tf.string), tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int32)]
+        best = self._with_memory if any(x.memory for x in routes) else self._first_n
+        self._best = tf.function(best, input_signature=specs, autograph=False)
 
-    def translate(self, text: tf.Tensor, direction: tf.Tensor) -> _Outputs:
-        translation, score = (tf.ensure_shape(x[:, 0], [None]) for x in self._best(text, direction, 1))
+    def translate(self, text: tf.Tensor, route: tf.Tensor) -> _Outputs:
+        translation, score = (tf.ensure_shape(x[:, 0], [None]) for x in self._best(text, route, 1))
         return {"translation": translation, "score": score}
 
-    def n_best(self, text: tf.Tensor, direction: tf.Tensor) -> _Outputs:
+    def n_best(self, text: tf.Tensor, route: tf.Tensor) -> _Outputs:
         beam = self._decoding.beam_size
-        translations, scores = (tf.ensure_shape(x, [None, beam]) for x in self._best(text, direction, beam))
+        translations, scores = (tf.ensure_shape(x, [None, beam]) for x in self._best(text, route, beam))
         return {"translations": translations, "scores": scores}
 
-    def score(self, source: tf.Tensor, target: tf.Tensor, direction: tf.Tensor) -> _Outputs:
+    def score(self, source: tf.Tensor, target: tf.Tensor, route: tf.Tensor) -> _Outputs:
         def scored() -> tf.Tensor:
-            sources = self._segmenter.unsplit(source, self._segmenter.run.source_lang)
-            targets = self._segmenter.unsplit(target, self._segmenter.run.target_lang)
-            x = self._module.text.encode(sources, self._decoding.max_length, direction=direction)
+            segmenter = self._segmenter(route)
+            sources, targets = map(segmenter.unsplit, (source, target), self._languages)
+            x = self._encode(sources, self._decoding.max_length, route)
             y = self._module.text.encode(targets, self._decoding.longest_target, source=False)
             whole = tf.debugging.assert_equal(x.cut | y.cut, False, "a pair is too long to score; split it")
             with tf.control_dependencies([whole]):
@@ -106,27 +160,46 @@ class _Signatures:
         with tf.control_dependencies([aligned]):
             return {"score": tf.ensure_shape(tf.cond(tf.size(source) > 0, scored, lambda: tf.zeros([0])), [None])}
 
-    def _with_memory(self, texts: tf.Tensor, direction: tf.Tensor, n: tf.Tensor) -> _Found:
+    def _segmenter(self, route: tf.Tensor) -> Segmenter:
+        glossary = _Glossaries([x.glossary for x in self._routes])
+        placeholders = PlaceholderProcessor(rules_of(self._run, self._languages), glossary, GraphStringOps(route))
+        limit = self._decoding.max_length
+        return Segmenter(self._run, self._languages[0], placeholders, lambda x: self._encode(x, limit, route).cut)
+
+    def _encode(self, sources: tf.Tensor, limit: int, route: tf.Tensor) -> Encoded:
+        return self._module.text.encode(sources, limit, direction=tf.gather([x.direction for x in self._routes], route))
+
+    def _with_memory(self, texts: tf.Tensor, route: tf.Tensor, n: tf.Tensor) -> _Found:
         """A match is searched as a blank, so its score is 0."""
-        assert self._memory
-        matched, human = self._memory.lookup(texts)
-        translations, scores = self._first_n(tf.where(matched, "", texts), direction, n)
+
+        def lookup(memory: GraphMemory | None) -> tuple[tf.Tensor, tf.Tensor]:
+            return memory.lookup(texts) if memory else (tf.zeros(tf.shape(texts), tf.bool), texts)
+
+        matched, human = GraphStringOps(route).switch(lookup, Varying(x.memory for x in self._routes))
+        translations, scores = self._first_n(tf.where(matched, "", texts), route, n)
         return tf.where(matched[:, None], human[:, None], translations), scores
 
-    def _first_n(self, texts: tf.Tensor, direction: tf.Tensor, n: tf.Tensor) -> _Found:
+    def _first_n(self, texts: tf.Tensor, route: tf.Tensor, n: tf.Tensor) -> _Found:
         """The k-th copy of the texts gets the k-th translations. Search runs on the first copy alone."""
-        segments = self._segmenter.split(tf.tile(texts, [n]))
-        sources = self._segmenter.spelt(segments.sources, segments.controls)
-        count = tf.size(sources) // n
-        found = _in_batches(self._search, sources[:count], tf.gather(direction, segments.rows[:count]))
+        segmenter = self._segmenter(route)
+        if any(misreads := [x.misreads_numbers for x in self._routes]):
+            misread = tf.gather(misreads, route) & segmenter.placeholders.ops.has(texts, numbers.THREE_DIGITS)
+            advice = (
+                "the value of a number such as 1,250 depends on its language; give target_lang a direction, as in en-de"
+            )
+            with tf.control_dependencies([tf.debugging.assert_equal(misread, False, advice)]):
+                texts = tf.identity(texts)
+        segments = segmenter.split(tf.tile(texts, [n]))
+        sources = segmenter.spelt(segments.sources, segments.controls)
+        found = _in_batches(functools.partial(self._search, route=route), sources[: tf.size(sources) // n])
         outputs, scores = (tf.reshape(tf.transpose(x[:, :n]), [-1]) for x in found)
-        joined, _ = self._segmenter.join(segments, outputs)
+        joined, _ = segmenter.join(segments, outputs)
         totals = tf.math.unsorted_segment_sum(scores, segments.rows, tf.size(joined))
         return tuple(tf.transpose(tf.reshape(x, [n, tf.size(texts)])) for x in (joined, totals))
 
-    def _search(self, sources: tf.Tensor, direction: tf.Tensor) -> _Found:
+    def _search(self, sources: tf.Tensor, route: tf.Tensor) -> _Found:
         """A blank source gets blank translations. A place that no hypothesis filled gets the best."""
-        ids, lengths, _ = self._module.text.encode(sources, self._decoding.longest_target, direction=direction)
+        ids, lengths, _ = self._encode(sources, self._decoding.longest_target, route)
         filled = tf.where(lengths > 1)
         shape = tf.stack([tf.size(sources), self._decoding.beam_size])
 
@@ -134,7 +207,7 @@ class _Signatures:
             found = self._module.search(tf.gather_nd(ids, filled), tf.gather_nd(lengths, filled))
             flat_lengths = tf.reshape(found.lengths, [-1])
             written = tf.reshape(found.ids, [tf.size(flat_lengths), -1])
-            if self._segmenter.placeholders.rules:  # for unmasking to restore the letter
+            if self._run.processor.protection:  # for unmasking to restore the letter
                 written = tf.where(written == UNKNOWN, STRAY_BYTE, written)
             texts = self._module.text.decode(written, flat_lengths)
             answers = tf.reshape(texts, tf.shape(found.scores)), found.scores
@@ -146,63 +219,41 @@ class _Signatures:
         return tf.cond(tf.size(filled) > 0, translated, lambda: (tf.fill(shape, ""), tf.zeros(shape)))
 
 
-def _for_target(
-    run: Run,
-    target: str,
-    module: tf.Module,
-    glossaries: Mapping[Direction, dict[str, str]],
-    memories: Mapping[Direction, TranslationMemory],
-) -> _Signatures:
-    """The handling of text is traced once for each target, or the graph would grow with the square of the languages.
-
-    So with several sources, a text is handled as if it were in the target language, and its numbers stay as written.
-    """
-    into = [x for x in run.directions if x[1] == target]
-    vocabulary = max(map(run.vocabulary.towards, into), key=lambda x: len(x.prefix))
-    source = into[0][0] if len(into) == 1 else target
-    terms = {a: b for x in reversed(into) for a, b in glossaries.get(x, {}).items()}
-    pairs = functools.reduce(TranslationMemory.over, (memories.get(x, TranslationMemory()) for x in into))
-    memory = GraphMemory(pairs) if pairs else None
-    module.memories.append(memory)
-    own = dataclasses.replace(run, source_lang=source, target_lang=target, vocabulary=vocabulary)
-    return _Signatures(own, module, Glossary(terms), memory)
-
-
 def _one_way(method: Callable[..., _Outputs], *columns: tf.Tensor) -> _Outputs:
-    return method(*columns, tf.zeros(tf.shape(columns[0]), tf.int32))
+    return method(*columns, tf.constant(0))
 
 
-def _routed(run: Run, methods: Mapping[str, Callable[..., _Outputs]], *inputs: tf.Tensor) -> _Outputs:
-    """Gives the method of each target its rows. The last input names a direction, or a target where that is enough."""
+def _routed(names: Sequence[str], method: Callable[..., _Outputs], *inputs: tf.Tensor) -> _Outputs:
+    """Gives the method the rows of one route at a time. The last input names each row's."""
     *columns, asked = inputs
-    numbers = {languages.label(x): number for number, x in enumerate(run.directions)}
-    for target in methods:
-        into = [x for x in run.directions if x[1] == target]
-        if len({tuple(run.vocabulary.towards(x).prefix) for x in into}) == 1:
-            numbers[target] = run.directions.index(into[0])
-    named = asked[:, None] == tf.constant(list(numbers))
-    listed = ", ".join(sorted(numbers))
+    named = asked[:, None] == tf.constant(list(names))
+    listed = ", ".join(sorted(names))
     checks = [
         tf.debugging.assert_equal(tf.reduce_any(named, 1), True, f"each target_lang must be one of {listed}"),
         *(tf.debugging.assert_equal(tf.size(asked), tf.size(x), "give one target_lang a text") for x in columns),
     ]
     with tf.control_dependencies(checks):
-        direction = tf.reduce_sum(tf.cast(named, tf.int32) * list(numbers.values()), 1)
-    targets = tf.gather([target for _, target in run.directions], direction)
-    rows = {target: tf.cast(tf.where(targets == target)[:, 0], tf.int32) for target in methods}
-    answers = [methods[x](*(tf.gather(column, own) for column in (*columns, direction))) for x, own in rows.items()]
-    order = tf.math.invert_permutation(tf.concat(list(rows.values()), 0))
-    return tf.nest.map_structure(lambda *parts: tf.gather(tf.concat(parts, 0), order), *answers)
+        routes, place_of = tf.unique(tf.reduce_sum(tf.cast(named, tf.int32) * tf.range(len(names)), 1))
+    specs = *(tf.TensorSpec([None], tf.string) for _ in columns), tf.TensorSpec([], tf.int32)
+    traced = tf.function(method, autograph=False).get_concrete_function(*specs)
+
+    def step(place: tf.Tensor, outputs: _Outputs) -> tuple[tf.Tensor, _Outputs]:
+        rows = tf.where(place_of == place)
+        own = traced(*(tf.gather_nd(column, rows) for column in columns), routes[place])
+        return place + 1, {name: tf.tensor_scatter_nd_update(outputs[name], rows, x) for name, x in own.items()}
+
+    blank = {name: tf.zeros([tf.size(asked), *x.shape[1:]], x.dtype) for name, x in traced.structured_outputs.items()}
+    return tf.while_loop(lambda place, _: place < tf.size(routes), step, (0, blank), parallel_iterations=1)[1]
 
 
-def _in_batches(search: Callable[..., _Found], sources: tf.Tensor, direction: tf.Tensor) -> _Found:
+def _in_batches(search: Callable[[tf.Tensor], _Found], sources: tf.Tensor) -> _Found:
     """Sentences of like length go together. With no sentence there is still one batch, to give the shapes."""
     order = tf.argsort(tf.strings.length(sources), stable=True)
     count = tf.maximum((tf.size(sources) + _BATCH - 1) // _BATCH, 1)
 
     def step(index: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, list[tf.TensorArray]]:
         chosen = order[index * _BATCH : (index + 1) * _BATCH]
-        answers = search(tf.gather(sources, chosen), tf.gather(direction, chosen))
+        answers = search(tf.gather(sources, chosen))
         return index + 1, [array.write(index, x) for array, x in zip(arrays, answers, strict=True)]
 
     arrays = [tf.TensorArray(x, count, infer_shape=False, element_shape=[None, None]) for x in (tf.string, tf.float32)]
@@ -224,21 +275,20 @@ def write(
     module.search = engine.searcher(run.decoding.beam_size)
     module.force = engine.force
     module.text = GraphText(run.vocabulary, run.directions)
-    module.memories = []
+    routes = _routes(run, glossaries, memories)
+    module.memories = [route.memory for route in routes.values()]
 
-    targets = list(dict.fromkeys(target for _, target in run.directions))
-    handlers = {target: _for_target(run, target, module, glossaries, memories) for target in targets}
+    handler = _Signatures(run, module, list(routes.values()))
     signatures, requests = {}, {}
     for method, names in _INPUTS.items():
         name = "serving_default" if method == "translate" else method
         if run.processor.moses:  # it cannot run in a graph, so a client that sends raw text must find no signature
             name = f"tokenized_{method}"
-        methods = {target: getattr(each, method) for target, each in handlers.items()}
         requests[name] = dict.fromkeys(names, _SENTENCES)
-        function = functools.partial(_one_way, methods[targets[0]])
+        function = functools.partial(_one_way, getattr(handler, method))
         if len(run.directions) > 1:
             requests[name]["target_lang"] = [languages.label(run.directions[0])] * len(_SENTENCES)
-            function = functools.partial(_routed, run, methods)
+            function = functools.partial(_routed, list(routes), getattr(handler, method))
         specs = [tf.TensorSpec([None], tf.string, x) for x in requests[name]]
         signatures[name] = tf.function(function, input_signature=specs, autograph=False)
     # TensorFlow reads [ and * in a path as a pattern while it saves, so it saves through a link with a plain name.

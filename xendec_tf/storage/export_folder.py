@@ -22,18 +22,18 @@ IN_BUILD = "export_ctranslate2", "export"  # the exports of a build, the fastest
 
 # The ops that an export of any format may hold. None of them reaches a file, the network or Python.
 _OPS = """
-    Add AddN AddV2 All Any AsString Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd BroadcastTo Cast
+    Add AddN AddV2 All Any AsString Assert AssignVariableOp BatchMatMulV2 BatchMatMulV3 BiasAdd BroadcastTo Case Cast
     ConcatV2 Const Cos Cumsum DisableCopyOnRead EnsureShape Equal Erf Exp ExpandDims Fill FloorDiv FloorMod GatherNd
     GatherV2 Greater GreaterEqual Identity If InvertPermutation IsFinite Less LessEqual Log LogSoftmax LogicalAnd
     LogicalNot LogicalOr LowerBound MatMul MatrixDiagV3 Max Maximum Mean Minimum Mul Neg NoOp NormalizeUTF8 NotEqual
     Pack Pad PadV2 PartitionedCall Placeholder Pow Prod RaggedTensorToTensor Range ReadVariableOp RealDiv Relu Reshape
     ResourceGather Rsqrt Select SelectV2 SentencepieceDetokenizeOp SentencepieceOp SentencepieceTokenizeOp Shape
     ShardedFilename Sigmoid Sin Size Softmax SparseSoftmaxCrossEntropyWithLogits Split Squeeze StatefulPartitionedCall
-    StatelessIf StatelessWhile StaticRegexFullMatch StaticRegexReplace StopGradient StridedSlice StringJoin StringLength
-    StringLower StringSplitV2 StringStrip StringToHashBucketFast StringToNumber StringUpper Sub Substr Sum Tanh
-    TensorListConcatV2 TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem TensorListStack
-    TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unique UnsortedSegmentJoin UnsortedSegmentSum VarHandleOp
-    Where While ZerosLike
+    StatelessCase StatelessIf StatelessWhile StaticRegexFullMatch StaticRegexReplace StopGradient StridedSlice
+    StringJoin StringLength StringLower StringSplitV2 StringStrip StringToHashBucketFast StringToNumber StringUpper Sub
+    Substr Sum Tanh TensorListConcatV2 TensorListFromTensor TensorListGetItem TensorListReserve TensorListSetItem
+    TensorListStack TensorScatterUpdate Tile TopKV2 Transpose UnicodeTranscode Unique UnsortedSegmentJoin
+    UnsortedSegmentSum VarHandleOp Where While ZerosLike
 """
 # Every SavedModel has two functions, named thus, that save and restore its weights. Only a Session calls them.
 _SAVER = "__inference__traced_"

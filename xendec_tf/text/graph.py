@@ -1,5 +1,6 @@
 """Text to ids and back inside a TensorFlow graph. `vocabulary.Codec` does the same in Python."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -42,26 +43,18 @@ class GraphText(tf.Module):
         if vocabulary.one_way:
             self.source_tokenizer = tensorflow_text.SentencepieceTokenizer(vocabulary.source_model)
 
-    def encode(self, text: tf.Tensor, limit: int, source: bool = True, direction: tf.Tensor | None = None) -> Encoded:
-        """Strings [B] to at most `limit` ids each.
-
-        `direction` [B] says which of the directions' prefixes each source gets. Without it, all get the longest.
-        """
+    def encode(self, text: tf.Tensor, limit: int, source: bool = True, direction: tf.Tensor | int = 0) -> Encoded:
+        """Strings [B] to at most `limit` ids each. A source starts with the prefix of that one of the directions."""
         text = tf.strings.substr(normalise(text), 0, limit * LONGEST_PIECE, unit="UTF8_CHAR")
         pieces = (self.source_tokenizer if source else self.tokenizer).tokenize(text)
         counts = tf.cast(pieces.row_lengths(), tf.int32)
         ids = pieces.to_tensor()
-        if source and (longest := max(self._prefixes, key=len)):
+        if source and any(self._prefixes):
             filled = tf.cast(counts > 0, tf.int32)
-            prefixes, sizes = tf.constant(list(longest)), tf.constant(len(longest))
-            if direction is not None:  # the shorter ones are padded at their start
-                prefixes = tf.gather([[0] * (len(longest) - len(x)) + list(x) for x in self._prefixes], direction)
-                sizes = tf.gather(list(map(len, self._prefixes)), direction)
-            ids = tf.concat([filled[:, None] * prefixes, ids], 1)
-            if direction is not None:
-                places = tf.range(tf.shape(ids)[1]) + (len(longest) - sizes)[:, None]
-                ids = tf.gather(tf.pad(ids, [[0, 0], [0, len(longest)]]), places, batch_dims=1)
-            counts += filled * sizes
+            starts = tf.constant([0, *itertools.accumulate(map(len, self._prefixes))])
+            prefix = tf.constant(list(itertools.chain(*self._prefixes)))[starts[direction] : starts[direction + 1]]
+            ids = tf.concat([filled[:, None] * prefix, ids], 1)
+            counts += filled * tf.size(prefix)
         lengths = tf.minimum(counts + 1, limit)
         ids = tf.pad(ids[:, : limit - 1], [[0, 0], [0, 1]])
         return Encoded(tf.where(tf.range(tf.shape(ids)[1]) == lengths[:, None] - 1, EOS, ids), lengths, counts >= limit)
