@@ -15,7 +15,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from tests.support import ROOT, TINY, lines, python, refusal, succeed, write
 from xendec_tf import Translator, UserError
 from xendec_tf.inference.translator import locate
-from xendec_tf.serving import saved_model
+from xendec_tf.serving import exporter, saved_model
 
 # TF Serving links TensorFlow's core kernels and TensorFlow Text's. These are the ones from the latter that we rely on.
 TEXT_OPS = {"SentencepieceOp", "SentencepieceTokenizeOp", "SentencepieceDetokenizeOp", "NormalizeUTF8"}
@@ -152,6 +152,17 @@ def test_a_protected_export_with_a_glossary_holds_only_ops_that_are_allowed(tmp_
 
 
 @pytest.mark.slow
+def test_quick_search_narrows_the_beam_for_the_best_translation_alone(sentences, tmp_path):
+    run_dir, texts = ROOT / "tests/released/1/run", sentences[:12]
+    version = exporter.export([run_dir], tmp_path, quick=True)
+    narrow, wide = (Translator.load(run_dir, beam_size=width).translate(texts) for width in (2, 4))
+    assert narrow != wide
+    bare = tf.saved_model.load(str(version)).signatures
+    assert [x.decode() for x in bare["serving_default"](text=tf.constant(texts))["translation"].numpy()] == narrow
+    assert [x[0].decode() for x in bare["n_best"](text=tf.constant(texts))["translations"].numpy()] == wide
+    assert Translator.load(version).translate(texts) == Translator.load(run_dir, quick=True).translate(texts)
+
+
 def test_a_failed_write_names_the_output_folder(trained, tmp_path):
     limit = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))"
     script = f"{limit}; from xendec_tf import export; raise SystemExit(export.main())"

@@ -8,6 +8,7 @@ from xendec_tf.core.batch import BOS, MASK, PAD, UNKNOWN
 
 MAX_BEAM = 256
 MAX_LENGTH = 1024
+QUICK_BEAM = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +33,10 @@ class Decoding:
     def given(self, **settings: Any) -> Self:
         """With a user's settings. A beam that is asked for is a plain one."""
         return dataclasses.replace(self, **({"quick": False} if "beam_size" in settings else {}) | settings)
+
+    @property
+    def is_quick(self) -> bool:
+        return self.quick and self.beam_size >= QUICK_BEAM
 
     @property
     def longest_target(self) -> int:

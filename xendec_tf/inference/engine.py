@@ -37,6 +37,7 @@ class Engine(abc.ABC):
     samples = aligns = False
     scores_roughly = False  # whether search gives other scores than `log_probabilities` does
     widest_beam = MAX_BEAM
+    has_quick_beam = True
 
     @property
     def model(self) -> Any:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xendec_tf.core.batch import EOS, UNKNOWN
-from xendec_tf.core.decoding_config import MAX_BEAM, Sampling
+from xendec_tf.core.decoding_config import QUICK_BEAM, Sampling
 from xendec_tf.core.records import DOUBTS, Request, Translation
 from xendec_tf.inference import retries, tag_alignment
 from xendec_tf.inference.batching import in_batches
@@ -85,9 +85,8 @@ class Pipeline:
         self.tally = SpanCounts()
         self._codec = Codec(run.vocabulary)
         self._protects = run.processor.protection is not None
-        has_any_beam = self.engine.widest_beam == MAX_BEAM  # a SavedModel has the one that it was exported with
-        self._is_quick = run.decoding.quick and run.decoding.beam_size > 1 and has_any_beam
-        self._width = 2 if self._is_quick else run.decoding.beam_size  # where only the best is sought
+        self._is_quick = run.decoding.is_quick and self.engine.has_quick_beam
+        self._width = QUICK_BEAM if self._is_quick else run.decoding.beam_size  # where only the best is sought
         pair = run.source_lang, run.target_lang
         self._reads_24_hours = self._protects and run.vocabulary.one_way and numbers.has_24_hours(pair)
         self._checks = Checks(pair, run.vocabulary.known_pieces(source=True))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xendec_tf.core.decoding_config import MAX_LENGTH, Decoding, Sampling
+from xendec_tf.core.decoding_config import MAX_LENGTH, QUICK_BEAM, Decoding, Sampling
 from xendec_tf.core.errors import DamagedError, UserError
 from xendec_tf.inference.engine import Candidate, Engine
 from xendec_tf.inference.search import Hypotheses, beam_search, draw, teacher_force, uniforms
@@ -148,10 +148,12 @@ class SavedModelEngine(GraphEngine):
         self._module = module
         self._export = export
         self.widest_beam = export.decoding.beam_size
+        self.has_quick_beam = hasattr(module, "quick_search")
         self.force = lambda *tensors: module.force(*tensors)
 
     def search(self, sources: list[Ids], width: int) -> list[list[Candidate]]:
-        return candidates(self._module.search(*padded(sources)))
+        search = self._module.quick_search if self.has_quick_beam and width <= QUICK_BEAM else self._module.search
+        return candidates(search(*padded(sources)))
 
 
 class _SignatureEngine(SavedModelEngine):

@@ -10,9 +10,10 @@ from typing import NamedTuple, cast
 import tensorflow as tf
 
 from xendec_tf.core.batch import UNKNOWN
+from xendec_tf.core.decoding_config import QUICK_BEAM
 from xendec_tf.core.errors import UserError
 from xendec_tf.inference.engine import decoding_of
-from xendec_tf.inference.search import penalised
+from xendec_tf.inference.search import Hypotheses, penalised
 from xendec_tf.inference.segmenter import Segmenter, rules_of
 from xendec_tf.inference.tensorflow_engines import RunEngine
 from xendec_tf.inference.translation_memory import TranslationMemory
@@ -191,20 +192,20 @@ class _Signatures:
                 texts = tf.identity(texts)
         segments = segmenter.split(tf.tile(texts, [n]))
         sources = segmenter.spelt(segments.sources, segments.controls)
-        found = _in_batches(functools.partial(self._search, route=route), sources[: tf.size(sources) // n])
-        outputs, scores = (tf.reshape(tf.transpose(x[:, :n]), [-1]) for x in found)
+        found = _in_batches(functools.partial(self._search, route=route, n=n), sources[: tf.size(sources) // n])
+        outputs, scores = (tf.reshape(tf.transpose(x), [-1]) for x in found)
         joined, _ = segmenter.join(segments, outputs)
         totals = tf.math.unsorted_segment_sum(scores, segments.rows, tf.size(joined))
         return tuple(tf.transpose(tf.reshape(x, [n, tf.size(texts)])) for x in (joined, totals))
 
-    def _search(self, sources: tf.Tensor, route: tf.Tensor) -> _Found:
+    def _search(self, sources: tf.Tensor, route: tf.Tensor, n: tf.Tensor) -> _Found:
         """A blank source gets blank translations. A place that no hypothesis filled gets the best."""
         ids, lengths, _ = self._encode(sources, self._decoding.longest_target, route)
         filled = tf.where(lengths > 1)
-        shape = tf.stack([tf.size(sources), self._decoding.beam_size])
+        shape = tf.stack([tf.size(sources), n])
 
         def translated() -> _Found:
-            found = self._module.search(tf.gather_nd(ids, filled), tf.gather_nd(lengths, filled))
+            found = self._hypotheses(tf.gather_nd(ids, filled), tf.gather_nd(lengths, filled), n)
             flat_lengths = tf.reshape(found.lengths, [-1])
             written = tf.reshape(found.ids, [tf.size(flat_lengths), -1])
             if self._run.processor.protection:  # for unmasking to restore the letter
@@ -217,6 +218,13 @@ class _Signatures:
             )
 
         return tf.cond(tf.size(filled) > 0, translated, lambda: (tf.fill(shape, ""), tf.zeros(shape)))
+
+    def _hypotheses(self, ids: tf.Tensor, lengths: tf.Tensor, n: tf.Tensor) -> Hypotheses:
+        def best(search: Callable[..., Hypotheses]) -> Callable[[], Hypotheses]:
+            return lambda: Hypotheses(*(x[:, :n] for x in search(ids, lengths)))
+
+        stored = best(self._module.search)
+        return tf.cond(n > 1, stored, best(self._module.quick_search)) if self._decoding.is_quick else stored()
 
 
 def _one_way(method: Callable[..., _Outputs], *columns: tf.Tensor) -> _Outputs:
@@ -273,6 +281,8 @@ def write(
     # A Session, and so TF Serving, finds only the variables that are tracked as TensorFlow's own.
     module.weights = [weight for network in networks for weight in network.named_weights().values()]
     module.search = engine.searcher(run.decoding.beam_size)
+    if run.decoding.is_quick:
+        module.quick_search = engine.searcher(QUICK_BEAM)
     module.force = engine.force
     module.text = GraphText(run.vocabulary, run.directions)
     routes = _routes(run, glossaries, memories)
