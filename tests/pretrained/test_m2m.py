@@ -91,6 +91,12 @@ def test_other_ways_to_mark_languages_are_refused(tmp_path, name, setting):
     assert f"see {min(setting)} in tokenizer_config.json" in refused(folder, tmp_path)
 
 
+def test_a_model_with_a_tokeniser_of_its_own_is_refused(tmp_path):
+    folder = copy_of("m2m", tmp_path)
+    (folder / "tokenization_small100.py").touch()
+    assert "see its tokenization_small100.py" in refused(folder, tmp_path)
+
+
 def test_stored_sinusoids_are_passed_over_as_transformers_does(tmp_path):
     folder = copy_of("m2m", tmp_path)
     with parity.editing_weights(folder) as weights:

@@ -15,7 +15,7 @@ import sentencepiece
 
 from xendec_tf.core.errors import UserError
 from xendec_tf.pretrained import codes
-from xendec_tf.pretrained.folder import CONFIG, ModelFolder
+from xendec_tf.pretrained.folder import CONFIG, OWN_TOKENISER, ModelFolder
 from xendec_tf.pretrained.vocabulary import BPE, TARGET_TAG, UNIGRAM, Piece, SentencePieceModel, SpecialRows, Tokenisers
 from xendec_tf.text import languages
 
@@ -249,6 +249,8 @@ class M2M100(Marian):
         if declared.legacy_behaviour or declared.language_codes != "m2m100":
             setting = "legacy_behaviour" if declared.legacy_behaviour else "language_codes"
             raise UserError(f"{folder.name} marks languages in another way: see {setting} in tokenizer_config.json")
+        if code := next(folder.path.glob(OWN_TOKENISER), None):  # SMaLL-100 puts the target's tag in the source
+            raise UserError(f"{folder.name} marks languages in another way: see its {code.name}")
         if nllb := not folder.has("vocab.json"):
             model = _read_tokenizer(folder)
             rows = {piece.piece: row for row, piece in enumerate(model.pieces)}

@@ -19,7 +19,17 @@ HUB = "hf://"
 CONFIG = "config.json"
 _CARD = "README.md"
 _SAFETENSORS, _PICKLE = "model.safetensors", "pytorch_model.bin"
-_ALL_BUT_WEIGHTS = [CONFIG, _CARD, "tokenizer*.json", "vocab.json", "*.spm", "spiece.model", "*.bpe.model"]
+OWN_TOKENISER = "tokenization_*.py"  # never run; it only shows that the model reads its text in another way
+_ALL_BUT_WEIGHTS = [
+    CONFIG,
+    _CARD,
+    OWN_TOKENISER,
+    "tokenizer*.json",
+    "vocab.json",
+    "*.spm",
+    "spiece.model",
+    "*.bpe.model",
+]
 
 Schema = TypeVar("Schema")
 
