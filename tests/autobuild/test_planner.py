@@ -177,18 +177,25 @@ def test_a_new_model_gets_relative_positions_unless_it_is_told_otherwise(tmp_pat
 
 
 @pytest.mark.parametrize("family", ["t5", "marian"])
-def test_a_public_model_keeps_its_lower_layers_and_replays_general_text(tmp_path, family):
+def test_a_public_model_keeps_its_embeddings_and_replays_general_text(tmp_path, family):
     start = {"init_from": str(RECORDED / family)}
     _, (run,) = planned(tmp_path, corpus(50_000), 600, **start)
-    assert "encoder/layer_0/*" in run.optimizer.frozen
+    assert run.optimizer.frozen_pieces and not run.optimizer.frozen
     assert run.training.shortlist
     assert run.batching.add_backtranslated
 
-    off = ["Planner.trained_layers=(1, 1)", "Planner.shortlist=0", "Planner.replay=0", "Planner.adapted_share=1"]
+    off = ["Planner.shortlist=0", "Planner.replay=0", "Planner.adapted_share=1"]
     plan, (run,) = planned(tmp_path, corpus(50_000), 600, gin_param=[*off, "Decoding.beam_size=7"], **start)
-    assert not (run.optimizer.frozen or run.training.shortlist or run.batching.add_backtranslated)
+    assert not (run.training.shortlist or run.batching.add_backtranslated)
     assert plan.stages[-1].kind == "train"
     assert run.decoding == dataclasses.replace(Decoding(), beam_size=7, length_penalty=PUBLIC.length_penalty)
+
+
+def test_more_time_replays_more_sentences(tmp_path):
+    start = {"init_from": str(RECORDED / "t5")}
+    short, long = (planned(tmp_path, corpus(500_000), seconds, **start)[0].stages[0].lines for seconds in (600, 2400))
+    assert 3 * short < long < 6 * short
+    assert planned(tmp_path, corpus(50_000), 600, gin_param=["Planner.replay=0"], **start)[0].stages[0].lines == 0
 
 
 def test_no_measured_sentence_is_replayed():

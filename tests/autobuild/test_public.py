@@ -23,7 +23,7 @@ def test_the_mixture_ships_even_if_the_build_is_stopped_as_it_is_written(text, t
         "--gin_param=Decoding.beam_size=1",
         "--gin_param=Batching.tokens_per_update=64",
     ]
-    flags += [f"--gin_param={binding}" for binding in bindings]
+    flags += [f"--gin_param={binding}" for binding in (*bindings, "Optimizer.frozen=['encoder/layer_0/*']")]
     general = {baseline.REPLAYED: ["the old cat sings", "a dog reads"], baseline.MEASURED: ["the river sees"]}
     monkeypatch.setattr(baseline, "general_sentences", general.get)
 

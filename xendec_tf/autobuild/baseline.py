@@ -6,6 +6,7 @@ the report measures agreement on those of the other.
 
 import dataclasses
 import functools
+import math
 import tempfile
 import time
 from pathlib import Path
@@ -32,8 +33,11 @@ def general_sentences(use: str) -> list[str]:
     return list(read_lines(Path(__file__).with_name("general") / f"{use}.en"))
 
 
-def translations(settings: Settings) -> dict[str, Any]:
-    """By each direction's label: "test", `MEASURED` and `REPLAYED`; and "seconds". They are made once, and stored."""
+def translations(settings: Settings, replayed: int = 0) -> dict[str, Any]:
+    """By each direction's label: "test", `MEASURED` and `REPLAYED`; and "seconds". They are made once, and stored.
+
+    The directions share the `replayed` lines equally.
+    """
     config, began = settings.config, time.monotonic()
     path, prepared = config.output_dir / state.BASELINE, config.output_dir / state.PREPARED
     asked = repr((settings.base.decoding, config.terms()))
@@ -54,8 +58,9 @@ def translations(settings: Settings) -> dict[str, Any]:
             if direction in known:
                 own[MEASURED] = translator.translate(general_sentences(MEASURED), glossary=terms[direction])
         found["seconds"] = time.monotonic() - began  # about what the adapted model's turn will take
-        for direction in known if config.refines_public and settings.rules.replay else ():
-            found[languages.label(direction)][REPLAYED] = translators[direction].translate(general_sentences(REPLAYED))
+        for direction in known if replayed else ():
+            sources = general_sentences(REPLAYED)[: math.ceil(replayed / len(known))]
+            found[languages.label(direction)][REPLAYED] = translators[direction].translate(sources)
     files.write_json(path, found)
     return found
 

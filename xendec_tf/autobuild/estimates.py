@@ -24,6 +24,7 @@ from xendec_tf.training.chief import VALIDATED_LINES
 _BLOCK_LINES = 20_000
 _PROBE_SECONDS = 0.25
 _GENERAL_LENGTH = 64  # the pieces that a replayed sentence may have
+_GENERAL_PIECES = 32  # and those that it has on average
 
 
 class Amount(NamedTuple):
@@ -196,6 +197,12 @@ class Estimate:
         if self.seconds is None:
             self.updates = min(self.updates, max(positions / self.batch, rules.backtranslation_needs[1]))
         self.pieces = self.updates * self.batch * (1 - costs.padding)
+
+    @property
+    def replayed_lines(self) -> int:
+        """To translate one takes about as long as to train on it, so each is read several times."""
+        read = self.rules.replay * self.pieces / _GENERAL_PIECES
+        return max(self.rules.least_replayed, round(read / self.rules.replay_passes)) if self.replays else 0
 
     def search_seconds(self, text: Amount, beam_size: int) -> float:
         """The encoder runs once, and the decoder for each beam."""

@@ -61,7 +61,7 @@ def make_plan(situation: Situation) -> BuildPlan:
         stages.append(dataclasses.replace(stages[-1], name="cooling", kind=state.COOL, purpose=purpose, share=0))
     if estimate.adapting and stages[0].kind == state.TRAIN:
         purpose = "Translates the test set and general sentences with the starting model."
-        stages.insert(0, Stage(state.START, state.START, purpose, "", 0, "", {}))
+        stages.insert(0, Stage(state.START, state.START, purpose, "", 0, "", {}, estimate.replayed_lines))
         if estimate.settings.config.refines_public and (share := estimate.rules.adapted_share) < 1:
             purpose = f"Mixes the weights: {share:.0%} adapted, and the rest as they started."
             stages.append(Stage(state.MIX, state.MIX, purpose, "", 0, "", {}))
@@ -205,19 +205,10 @@ def _schedule(estimate: Estimate) -> Decision:
 
 def _adapting(estimate: Estimate) -> list[Decision]:
     """What makes a public model quick to train, and keeps its general ability."""
-    rules, model = estimate.rules, estimate.model
-    encoder, decoder = (
-        int(depth * (1 - share)) for depth, share in zip(model.depths, rules.trained_layers, strict=True)
-    )
-    frozen = [
-        f"{stack}/layer_{n}/*" for stack, count in (("encoder", encoder), ("decoder", decoder)) for n in range(count)
-    ]
-    if encoder and model.positions == RELATIVE:  # its gradient would have to pass through the frozen layers
-        frozen.append("encoder/relative/*")
-    gin: Values = {"Optimizer.frozen": frozen, "Optimizer.frozen_pieces": True, "Training.shortlist": rules.shortlist}
+    rules = estimate.rules
+    gin: Values = {"Optimizer.frozen_pieces": True, "Training.shortlist": rules.shortlist}
     gin["Batching.source_room"] = max(0, 4 * round(estimate.row_length * (estimate.text.source_ratio - 1) / 4))
-    choice = f"all but the embeddings, the first {encoder} layers of the encoder, and {decoder} of the decoder"
-    trained = Decision("to train", choice, "Frozen layers take less time, and forget nothing.", gin)
+    trained = Decision("to train", "all but the embeddings", "That saves time, and keeps rare words intact.", gin)
     if not estimate.replays:
         reason = "That takes English as a source language, and Planner.replay above 0."
         return [trained, Decision(state.REPLAY, "none is replayed", reason)]

@@ -45,9 +45,10 @@ class Planner(_Positive):
     public_f2: tuple[int, int]
     public_scoring_share: float
     public_validation_passes: float
-    trained_layers: tuple[float, float]
     shortlist: int
     replay: float
+    replay_passes: float
+    least_replayed: int
     adapted_share: float
     warmup: tuple[float, int]
     cooling: float
@@ -74,7 +75,6 @@ class Planner(_Positive):
     def __post_init__(self) -> None:
         super().__post_init__()
         errors.require_probability(self, "fitting_share", "validation_share", "adapted_share")
-        errors.require(self, "trained_layers", max(self.trained_layers) <= 1, "shares of at most 1")
         for name in ("backtranslation_shares", "pivot_shares"):
             errors.require(self, name, sum(getattr(self, name)) < 1, "below 1 together")
         errors.require(self, "regularisation", self.regularisation[0][0] == 0, "a list that starts at 0 passes")

@@ -67,17 +67,17 @@ def train(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster)
 
 def try_start(settings: Settings, build: BuildState, stage: Stage, cluster: Cluster) -> Figures:
     """Comes before training, since its time on this machine says how much to keep back for the end."""
-    found = baseline.translations(settings)
+    found = baseline.translations(settings, stage.lines)
     costs, directions = settings.costs, settings.config.directions
     build.plan.closing_seconds = costs.closing_factor * found["seconds"] + costs.closing * len(
         {x[1] for x in directions}
     )
     sources = baseline.general_sentences(baseline.REPLAYED)
     targets = {x: found[label(x)].get(baseline.REPLAYED) for x in directions}
-    if replayed := {x: zip(sources, own, strict=True) for x, own in targets.items() if own}:
+    if replayed := {x: list(zip(sources, own, strict=False)) for x, own in targets.items() if own}:
         training = next(x for x in build.plan.stages if x.kind == state.TRAIN)
         row_length = settings.stage_experiment(build.plan, training).batching.row_length
-        if 2 * _add_replay(build.path(state.PREPARED), replayed, row_length) < len(replayed) * len(sources):
+        if 2 * _add_replay(build.path(state.PREPARED), replayed, row_length) < sum(map(len, replayed.values())):
             log.warning("no general sentences are replayed: most are too long for a row, or badly translated")
             build.plan.decisions = [x for x in build.plan.decisions if x.topic != state.REPLAY]
     return {}

@@ -49,7 +49,7 @@ class Stage:
     share: float  # of the time between preparing and exporting
     model: str  # the folder of the run that it starts from, or translates with
     gin: Values
-    lines: int = 0  # the most to back-translate
+    lines: int = 0  # the most to back-translate, or to replay
 
 
 @dataclasses.dataclass
