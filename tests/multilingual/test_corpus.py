@@ -198,3 +198,13 @@ def test_weights_give_each_path_its_share(tmp_path, texts):
 def test_a_file_that_does_not_give_the_languages_is_refused(tmp_path, name, content, message):
     assert message in refusal(*prepare(tmp_path, "--train", write(tmp_path / name, [content])))
     assert not (tmp_path / "prepared").exists()
+
+
+@pytest.mark.slow
+def test_moses_cuts_each_side_by_its_own_language(tmp_path):
+    for language, ending in (("en", "dog's"), ("fr", "l'arbre"), ("de", "hund.")):
+        write(tmp_path / f"all.{language}", [f"{x} {ending}" for x in said(language, MEANINGS[:200])])
+    succeed(*prepare(tmp_path, "--train", tmp_path / "all", "--moses"))
+    corpus, batch = drawn(tmp_path / "prepared", rows=200)
+    sides = [side for _, *both in first_sentences(corpus, batch.first) for side in both]
+    assert {" ".join(side.split()[-2:]) for side in sides} == {"dog 's", "l' arbre", "hund ."}

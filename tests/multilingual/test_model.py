@@ -135,6 +135,13 @@ def test_a_bare_saved_model_reads_numbers_terms_and_matches_in_each_texts_own_la
     assert scores == pytest.approx(own, abs=1e-4)
 
 
+def test_an_ensemble_takes_a_direction(run, tmp_path):
+    other = shutil.copytree(run, tmp_path / "other")
+    for source, target in TRAINED[:2]:
+        ensemble = Translator.load([run, other], source_lang=source, target_lang=target)
+        assert share_right(ensemble.translate(said(source, TEST)), target) >= 0.9
+
+
 def test_one_pair_goes_on_from_a_multilingual_run_under_its_tag(run, texts, tmp_path):
     corpus = "--source_lang=en", "--target_lang=fr", "--train", texts / "enfr", f"--data_dir={tmp_path / 'data'}"
     succeed("prepare", *corpus, f"--vocabulary_from={run}")
