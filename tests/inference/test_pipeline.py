@@ -244,9 +244,9 @@ def test_quick_search_prefers_a_whole_translation_unless_it_is_far_less_likely_o
 
 
 def test_a_given_beam_an_n_best_list_and_a_fixed_beam_are_not_narrowed():
-    def widths(ask, widest=Engine.widest_beam, **given):
+    def widths(ask, has_quick_beam=True, **given):
         engine = Recording({"Tür": -0.1})
-        engine.widest_beam = widest
+        engine.has_quick_beam = has_quick_beam
         ask(quick(engine, **given))
         return engine.widths
 
@@ -254,4 +254,4 @@ def test_a_given_beam_an_n_best_list_and_a_fixed_beam_are_not_narrowed():
         assert widths(lambda x: x.translate(["door"]), beam_size=beam_size) == [beam_size]
     assert widths(lambda x: x.translate(["door"]), max_length=99) == [2]
     assert widths(lambda x: x.n_best(["door"], 3)) == [4]
-    assert widths(lambda x: x.translate(["door"]), widest=4) == [4]
+    assert widths(lambda x: x.translate(["door"]), has_quick_beam=False) == [4]
